@@ -1,0 +1,1 @@
+"""The clock, the seam between algorithms and networks, and the networks that need no ns-3."""

@@ -1,0 +1,1 @@
+"""Data, models, codecs, allocation and the training algorithms."""

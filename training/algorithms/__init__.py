@@ -1,0 +1,1 @@
+"""The training algorithms, one to a file."""
