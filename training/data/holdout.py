@@ -1,0 +1,65 @@
+"""Chooses the test examples and the training subset, the same way whatever the run's seed."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gradwave.harness.errors import InputError
+from gradwave.training.data.source import Examples, Source
+
+
+def divide(
+    source: Source, test_fraction: float | None, samples: int | None
+) -> tuple[Examples, Examples | None]:
+    """The training and test examples, each in its original order."""
+    train, test = source.train, source.test
+    if test_fraction is not None and not 0 <= test_fraction < 1:
+        raise InputError(f"task.test_fraction: {test_fraction} must be at least 0 and below 1")
+    if test is not None and test_fraction:
+        raise InputError("task.test_fraction: this data set brings its own test set; remove the setting")
+    if not len(train):
+        raise InputError("task.classes: no training example is of these classes")
+    if test is None:
+        fraction = source.test_fraction if test_fraction is None else test_fraction
+        spare = len(train) - (samples if samples and test_fraction is None else 1)
+        held = _held_out(train, min(round(fraction * len(train)), spare))
+        train, test = train.take(np.flatnonzero(~held)), train.take(np.flatnonzero(held))
+    if samples is not None:
+        if not 1 <= samples <= len(train):
+            raise InputError(
+                f"task.samples: {samples} is not between 1 and the {len(train)} training examples there are"
+                + ("; lower it or task.test_fraction" if test_fraction else "")
+            )
+        train = train.take(np.sort(_fixed_order(len(train))[:samples]))
+    return train, test if len(test) else None
+
+
+def _fixed_order(count: int) -> NDArray[Any]:
+    # NumPy promises that this generator's stream, unlike Generator's, never changes between versions.
+    return np.random.RandomState(0).permutation(count)
+
+
+def _held_out(examples: Examples, count: int) -> NDArray[np.bool_]:
+    """A mask of up to `count` examples that never parts equal inputs, which would leak into the test."""
+    if count <= 0:
+        return np.zeros(len(examples), dtype=bool)
+    groups = _groups(examples)
+    sizes = np.bincount(groups)
+    held = np.zeros(len(sizes), dtype=bool)
+    for group in _fixed_order(len(sizes)):
+        if sizes[group] <= count:
+            held[group] = True
+            count -= sizes[group]
+    return held[groups]
+
+
+def _groups(examples: Examples) -> NDArray[np.int64]:
+    """One number per distinct input. A Dataset is not read for this: its examples count as distinct."""
+    if not isinstance(examples.inputs, torch.Tensor):
+        return np.arange(len(examples))
+    # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
+    rows = (examples.inputs + 0).reshape(len(examples), -1).contiguous().view(torch.uint8).numpy()
+    seen: dict[bytes, int] = {}
+    return np.array([seen.setdefault(row.tobytes(), len(seen)) for row in rows])

@@ -1,0 +1,116 @@
+"""Decides between classes and regression, and numbers the classes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradwave.harness.errors import InputError, suggest
+from gradwave.training.data.source import Examples, Source
+
+_FEW_CLASSES = 50
+_MOST_CLASSES = 1_000_000
+
+
+def encode_labels(
+    source: Source, classes: Sequence[int | str] | None, regression: bool | None
+) -> tuple[Source, tuple[str, ...] | None]:
+    """The source with only the chosen classes, numbered from 0, and their names; or with float targets."""
+    labels = _all_labels(source)
+    numeric = labels.dtype.kind != "U"
+    fractional = labels.dtype.kind == "f" and bool((labels != np.floor(labels)).any())
+    several = labels.size != len(labels)
+    if regression and classes is not None:
+        raise InputError("task.classes: a regression has no classes; remove this or task.regression")
+    if regression and not numeric:
+        raise InputError(
+            f"task.regression: needs numbers as targets, not text such as {str(labels.flat[0])!r}"
+        )
+    if regression is None and classes is None:
+        regression = fractional or (several and labels.dtype.kind == "f")
+        if not regression and not several:
+            _refuse_doubtful_classes(source, labels)
+    if regression:
+        dtype = labels.dtype if source.own_tensors and labels.dtype.kind == "f" else np.dtype(np.float32)
+        return _with_parts(source, [_cast(part, dtype) for part in source.parts]), None
+    if several and (classes is not None or fractional or not numeric):
+        raise InputError(
+            f"task.dataset: classes can be chosen or numbered only with one label per example, "
+            f"not {labels.shape[1:]}"
+        )
+    if not several:
+        source = _with_parts(
+            source, [Examples(part.inputs, part.labels.reshape(-1)) for part in source.parts]
+        )
+    if several or (classes is None and not fractional and _numbered_by_user(source, labels)):
+        count = int(labels.max()) + 1
+        if count > _MOST_CLASSES:
+            raise InputError(
+                f"task.dataset: a label of {count - 1} implies {count} classes; number them from 0, "
+                "list them in task.classes, or set task.regression = true"
+            )
+        parts = [_cast(part, np.dtype(np.int64)) for part in source.parts]
+        return _with_parts(source, parts), tuple(map(str, range(max(count, 2))))
+    values = np.unique(labels)
+    names = [source.names.get(value.item(), _spell(value)) for value in values]
+    order = list(range(len(values))) if classes is None else _chosen(classes, values, names)
+    if len(order) < 2:
+        setting = "task.label" if classes is None else "task.classes"
+        raise InputError(f"{setting}: at least two classes are needed, not {[names[i] for i in order]}")
+    numbers = np.full(len(values), -1, dtype=np.int64)
+    numbers[order] = np.arange(len(order))
+    parts = [Examples(part.inputs, numbers[np.searchsorted(values, part.labels)]) for part in source.parts]
+    parts = [part.take(np.flatnonzero(part.labels >= 0)) for part in parts]
+    return _with_parts(source, parts), tuple(names[i] for i in order)
+
+
+def _all_labels(source: Source) -> NDArray[Any]:
+    if len({(part.labels.dtype.kind == "U", part.labels.shape[1:]) for part in source.parts}) > 1:
+        raise InputError("task.dataset: the training and test targets differ in shape, or only one is text")
+    for part in source.parts:
+        if part.labels.dtype.kind == "f" and not np.isfinite(part.labels).all():
+            position = np.argwhere(~np.isfinite(part.labels))[0, 0]
+            raise InputError(f"task.dataset: the target at index {position} is missing or infinite")
+    return np.concatenate([part.labels for part in source.parts])
+
+
+def _numbered_by_user(source: Source, labels: NDArray[Any]) -> bool:
+    return source.own_tensors and labels.dtype.kind in "iuf" and bool(labels.min() >= 0)
+
+
+def _refuse_doubtful_classes(source: Source, labels: NDArray[Any]) -> None:
+    """Prices and row numbers are whole too, and would silently become one class each."""
+    if labels.dtype.kind in "iu" and _numbered_by_user(source, labels):
+        return
+    distinct = len(np.unique(labels))
+    if distinct > max(_FEW_CLASSES, len(labels) / 4):
+        raise InputError(
+            f"task.label: {len(labels)} examples have {distinct} different labels; name another column, or "
+            "set task.regression to true if they are quantities and to false if they are classes"
+        )
+
+
+def _chosen(classes: Sequence[int | str], values: NDArray[Any], names: list[str]) -> list[int]:
+    known = {name: i for i, name in enumerate(names)} | {_spell(value): i for i, value in enumerate(values)}
+    order: list[int] = []
+    for name in map(_spell, classes):
+        if name not in known:
+            raise InputError(f"task.classes: the data has no class {name!r}; {suggest(name, known)}")
+        if known[name] in order:
+            raise InputError(f"task.classes: {name!r} is listed twice")
+        order.append(known[name])
+    return order
+
+
+def _spell(value: Any) -> str:
+    return str(int(value)) if isinstance(value, float | np.floating) and value == int(value) else str(value)
+
+
+def _cast(part: Examples, dtype: np.dtype[Any]) -> Examples:
+    return Examples(part.inputs, part.labels.astype(dtype))
+
+
+def _with_parts(source: Source, parts: list[Examples]) -> Source:
+    return replace(source, train=parts[0], test=parts[1] if len(parts) > 1 else None)

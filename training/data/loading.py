@@ -1,0 +1,53 @@
+"""From a task's settings to its data."""
+
+from collections.abc import Sequence
+
+import torch
+
+from gradwave.training.data.built_in import read_built_in
+from gradwave.training.data.holdout import divide
+from gradwave.training.data.labels import encode_labels
+from gradwave.training.data.scaling import scale_features
+from gradwave.training.data.source import Examples, Source
+from gradwave.training.data.split import Data, Split
+
+
+def load_data(
+    source: str | object,
+    *,
+    classes: Sequence[int | str] | None = None,
+    label: str | int | None = None,
+    samples: int | None = None,
+    test_fraction: float | None = None,
+    scale: str | None = None,
+    regression: bool | None = None,
+) -> Data:
+    """Loads a built-in data set, a file or a user's object. docs/data.md gives the defaults of each.
+
+    Args:
+        classes: The classes to keep, which become targets 0, 1, ... in this order.
+        label: The label's column, by name or by position from 0.
+        samples: The size of a fixed random subset of the training examples.
+        test_fraction: The share held out, where the source has no test set.
+        scale: "none", "standard" or "max".
+        regression: Overrides the guess from the labels.
+
+    >>> data = load_data("digits", classes=[3, 8], samples=100)
+    >>> len(data.train), data.train.input_shape, data.class_names
+    (100, (1, 8, 8), ('3', '8'))
+    """
+    found, class_names = encode_labels(_read(source, label), classes, regression)
+    splits = [_split(part, found.white) for part in divide(found, test_fraction, samples) if part is not None]
+    train, *test = scale_features(splits, found.scale if scale is None else scale)
+    return Data(train, test[0] if test else None, class_names)
+
+
+def _read(source: object, label: str | int | None) -> Source:
+    return read_built_in(str(source))
+
+
+def _split(examples: Examples, white: int | None) -> Split:
+    inputs = examples.inputs
+    if white and isinstance(inputs, torch.Tensor):
+        inputs = inputs.float().div_(white)
+    return Split(inputs, torch.from_numpy(examples.labels))

@@ -1,0 +1,30 @@
+"""Scales each feature, by numbers fitted on the training examples alone."""
+
+import torch
+
+from gradwave.harness.errors import InputError, suggest
+from gradwave.training.data.split import Split
+
+SCALES = ("none", "standard", "max")
+
+
+def scale_features(splits: list[Split], scale: str) -> list[Split]:
+    """The first split is the training one. "standard" gives mean 0 and variance 1; "max" a peak of 1."""
+    if scale not in SCALES:
+        raise InputError(f"task.scale: {scale!r} is unknown; {suggest(scale, SCALES)}")
+    if scale == "none":
+        return splits
+    tensors = [split.inputs for split in splits if isinstance(split.inputs, torch.Tensor)]
+    if len(tensors) < len(splits):
+        raise InputError("task.scale: only tensors can be scaled, not a Dataset; scale inside the Dataset")
+    dtype = tensors[0].dtype if tensors[0].is_floating_point() else torch.float32
+    train = tensors[0].double()
+    if scale == "standard":
+        spread, centre = torch.std_mean(train, dim=0, correction=0)
+    else:
+        spread, centre = train.abs().amax(dim=0), train.new_zeros(())
+    spread = torch.where(spread > 0, spread, 1)
+    return [
+        Split((inputs.double() - centre).div_(spread).to(dtype), split.targets)
+        for inputs, split in zip(tensors, splits, strict=True)
+    ]
