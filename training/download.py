@@ -15,6 +15,7 @@ from filelock import FileLock
 from gradwave.harness.errors import GradwaveError, InputError, suggest
 from gradwave.harness.folders import cache_folder
 
+GZIP_MAGIC = b"\x1f\x8b"
 TIMEOUT_S = 30.0
 
 
@@ -123,7 +124,7 @@ def _obtain(name: str, file: RemoteFile) -> tuple[Path, bytes]:
 def _read_checked(path: Path, file: RemoteFile) -> bytes | None:
     try:
         content = path.read_bytes()
-        if content.startswith(b"\x1f\x8b"):
+        if content.startswith(GZIP_MAGIC):
             content = gzip.decompress(content)
     except (OSError, EOFError, zlib.error):
         return None

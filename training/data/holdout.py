@@ -19,8 +19,6 @@ def divide(
         raise InputError(f"task.test_fraction: {test_fraction} must be at least 0 and below 1")
     if test is not None and test_fraction:
         raise InputError("task.test_fraction: this data set brings its own test set; remove the setting")
-    if not len(train):
-        raise InputError("task.classes: no training example is of these classes")
     if test is None:
         fraction = source.test_fraction if test_fraction is None else test_fraction
         spare = len(train) - (samples if samples and test_fraction is None else 1)

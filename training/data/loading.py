@@ -1,15 +1,20 @@
 """From a task's settings to its data."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
 from gradwave.training.data.built_in import read_built_in
+from gradwave.training.data.files import read_file
 from gradwave.training.data.holdout import divide
 from gradwave.training.data.labels import encode_labels
+from gradwave.training.data.objects import read_object
 from gradwave.training.data.scaling import scale_features
-from gradwave.training.data.source import Examples, Source
+from gradwave.training.data.source import Examples, Source, refuse_label
 from gradwave.training.data.split import Data, Split
+from gradwave.training.download import BUILT_IN
 
 
 def load_data(
@@ -43,7 +48,12 @@ def load_data(
 
 
 def _read(source: object, label: str | int | None) -> Source:
-    return read_built_in(str(source))
+    if isinstance(source, str) and source in BUILT_IN:
+        refuse_label(label, source)
+        return read_built_in(source)
+    if isinstance(source, str | os.PathLike):
+        return read_file(Path(source), label)
+    return read_object(source, label)
 
 
 def _split(examples: Examples, white: int | None) -> Split:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gradwave.harness.errors import InputError
 from gradwave.training.data.split import LazyInputs
 
+DEFAULT_LABEL = "label"
 DEFAULT_TEST_FRACTION = 0.2
 
 
@@ -52,6 +53,28 @@ class Source:
     names: Mapping[int, str] = field(default_factory=dict)
     own_tensors: bool = False
 
+    def __post_init__(self) -> None:
+        if not len(self.train):
+            raise InputError("task.dataset: it has no training examples, or none of the classes asked for")
+        shapes = [
+            tuple(part.inputs.shape[1:]) for part in self.parts if isinstance(part.inputs, torch.Tensor)
+        ]
+        if len(set(shapes)) > 1:
+            raise InputError(f"task.dataset: training inputs are shaped {shapes[0]}, test inputs {shapes[1]}")
+
     @property
     def parts(self) -> list[Examples]:
         return [self.train] if self.test is None else [self.train, self.test]
+
+
+def refuse_label(label: str | int | None, what: str) -> None:
+    """For sources that have no columns to choose from."""
+    if label not in (None, DEFAULT_LABEL):
+        raise InputError(f"task.label: {what} has no columns to choose {label!r} from; remove the setting")
+
+
+def require_finite(inputs: torch.Tensor, origin: str) -> None:
+    # A finite sum settles it without a mask the size of the data.
+    if inputs.is_floating_point() and not inputs.sum().isfinite() and not inputs.isfinite().all():
+        index = int((~inputs.isfinite()).nonzero()[0, 0])
+        raise InputError(f"task.dataset: {origin} has a missing or infinite input at index {index}")
