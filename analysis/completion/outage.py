@@ -17,7 +17,7 @@ def outage_probability(exponent: float | Floats) -> Floats:
     >>> float(outage_probability(multicast_exponent(Scenario(count=8))).round(4))
     0.0607
     """
-    return -np.expm1(-np.asarray(exponent, dtype=float))
+    return np.asarray(-np.expm1(-exponent), dtype=float)
 
 
 def required_snr(rate_bps: float, bandwidth_hz: float) -> float:
