@@ -34,12 +34,8 @@ class RemoteFile:
 
 
 def _image_files(base_url: str, *hashes: str) -> tuple[RemoteFile, ...]:
-    names = [
-        f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")
-    ]
-    return tuple(
-        RemoteFile(name, base_url + name, sha256) for name, sha256 in zip(names, hashes, strict=True)
-    )
+    names = [f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
+    return tuple(RemoteFile(name, base_url + name, sha256) for name, sha256 in zip(names, hashes, strict=True))
 
 
 REMOTE_FILES = {

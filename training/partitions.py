@@ -85,9 +85,7 @@ def _by_shards(labels: NDArray[Any], workers: int, rng: np.random.Generator, eac
     return [np.concatenate([shards[shard] for shard in hand]) for hand in hands]
 
 
-def _by_dirichlet(
-    labels: NDArray[Any], workers: int, rng: np.random.Generator, alpha: float | None
-) -> list[Indices]:
+def _by_dirichlet(labels: NDArray[Any], workers: int, rng: np.random.Generator, alpha: float | None) -> list[Indices]:
     if alpha is None or not 0 < alpha < math.inf:
         raise InputError(f"task.partition.dirichlet: {alpha} is not a finite number above 0")
     if labels.dtype.kind == "f" and len(np.unique(labels)) > _REGRESSION_BINS:

@@ -12,11 +12,16 @@ from sklearn.datasets import load_digits
 
 from gradwave.harness.errors import InputError
 from gradwave.training.data import load_data
+from gradwave.training.download import REMOTE_FILES
 from support import shared
 
 
 @pytest.fixture
 def published(monkeypatch):
+    # Skips where a file is absent, which would otherwise be downloaded.
+    for name, files in REMOTE_FILES.items():
+        for file in files:
+            shared(f"data/{name}/{file.name}")
     monkeypatch.setenv("GRADWAVE_DATA_DIR", str(shared("data")))
     return shared("data/checksums.txt").read_text()
 
@@ -86,9 +91,7 @@ def test_holding_out_loses_nothing_and_never_parts_duplicates(values, fraction):
     assert not {values[i] for i in held} & {values[i] for i in data.train.targets}
 
 
-@pytest.mark.parametrize(
-    ("scale", "expected"), [("standard", [3, 1]), ("max", [1.25, 1.2]), ("none", [5, 6])]
-)
+@pytest.mark.parametrize(("scale", "expected"), [("standard", [3, 1]), ("max", [1.25, 1.2]), ("none", [5, 6])])
 def test_scaling_is_fitted_on_the_training_part(scale, expected):
     train, test = (np.array([[-4.0, 5], [0.5, 5]]), [0, 1]), (np.array([[5.0, 6]]), [0])
     assert load_data((train, test), scale=scale).test.inputs[0].tolist() == pytest.approx(expected)

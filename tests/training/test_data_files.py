@@ -68,6 +68,9 @@ SAVED = {
     "numbered header": "0,1,2\n" + BODY,
     "numeric names": "400,410,class\n" + BODY,
     "index": FRAME.to_csv(),
+    "repeating index": FRAME.set_axis([0, 1] * 6).to_csv(),
+    "full-width": CLEAN.replace("2.5", "\uff12\uff0e\uff15").replace("tea", "\uff54ea", 1),
+    "colours and padding": CLEAN.replace("café", "\x1b[32mcafé\x1b[0m\x00", 1),
     "index, no header": FRAME.to_csv(header=False),
     "row names": FRAME.to_csv(index_label=False),
     "id": FRAME.rename(index="s{}".format).to_csv(index_label="ID"),
@@ -107,10 +110,15 @@ def test_a_table_is_standardised_and_a_fifth_held_out_by_default(path):
         ("a;label\n1,234;0\n7;1\n", "line 2.*could be 1234 or 1.234"),
         ("a;label\n1.234;0\n7;1\n", "line 2.*could be 1.234 or 1234"),
         ("a,y\n1,0.5\n2,0.7\n3,o.9\n", "line 4.*'o.9' is not a number"),
+        (BODY.replace("0.5,1234.25", "x,y", 1), "line 1, column 0 .*'x' is not a number"),
+        ("400,410,kind\n" + BODY, "line 1.*'kind' occurs only here"),
+        (CLEAN.replace("\n2.5,", "\n10²,"), "line 4.*not a number"),
+        (CLEAN + "1,2,café.\n", "line 14.*one spelling"),
+        ("area,price\n" + "".join(f"{i},{i}000\n" for i in range(1, 20)), "task.regression"),
         ("", "is empty"),
         (HEADER, "no rows"),
         ("1\n2\n", "one column"),
-        (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR", "is not CSV"),
+        (b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR\x00\x00\x00\x08", "is not CSV"),
         (SAVED["gzip"][:-20], "truncated"),
         (SAVED["parquet"][:-20], "truncated"),
         ("1 1:0.5\n-1 2:1\n1 2=4\n", "line 3: expected one label"),
@@ -153,9 +161,7 @@ def test_a_mangled_file_is_read_or_refused_but_never_crashes(path, way, start, l
 
 @pytest.mark.parametrize("zero_based", [False, True])
 def test_libsvm_reads_what_scikit_learn_writes(path, zero_based):
-    dump_svmlight_file(
-        FEATURES, 2 * np.array(TARGETS) - 1, str(path), zero_based=zero_based, comment="Drinks"
-    )
+    dump_svmlight_file(FEATURES, 2 * np.array(TARGETS) - 1, str(path), zero_based=zero_based, comment="Drinks")
     assert_clean(load(path), names=("-1", "1"))
 
 

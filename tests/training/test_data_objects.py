@@ -119,9 +119,7 @@ def test_token_targets_are_kept():
     assert len(data.class_names) == 13
 
 
-@pytest.mark.parametrize(
-    "source", [FRAME, (FRAME[["a", "b"]], FRAME.label), (FRAME[["a", "b"]], FRAME[["label"]])]
-)
+@pytest.mark.parametrize("source", [FRAME, (FRAME[["a", "b"]], FRAME.label), (FRAME[["a", "b"]], FRAME[["label"]])])
 def test_a_data_frame_becomes_float32_features(source):
     torch.testing.assert_close(load_data(source).train.batch(slice(None)), (X.float(), Y // 2))
 

@@ -18,9 +18,7 @@ def read_built_in(name: str) -> Source:
         return Source(digits, test_fraction=DEFAULT_TEST_FRACTION, white=16)
     if name == "spambase":
         mail = _numbers(files[0], np.float32, (57,))
-        return Source(
-            mail, test_fraction=DEFAULT_TEST_FRACTION, scale="standard", names={0: "ham", 1: "spam"}
-        )
+        return Source(mail, test_fraction=DEFAULT_TEST_FRACTION, scale="standard", names={0: "ham", 1: "spam"})
     names = dict(enumerate(_GARMENTS)) if name == "fashion-mnist" else {}
     return Source(_images(*files[:2]), _images(*files[2:]), white=255, names=names)
 

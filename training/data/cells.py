@@ -1,11 +1,12 @@
 """Reads numbers as people and spreadsheets spell them."""
 
 import re
+import unicodedata
 
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"}
 _TRUTH = {"true": 1.0, "false": 0.0}
-# Typographic minus signs and apostrophes, and the no-break and thin spaces that group thousands.
-_PLAIN = str.maketrans("\u2212\u2013\u2019\u00a0\u202f\u2009", "--'   ")
+# Typographic minus signs and apostrophes.
+_PLAIN = str.maketrans("\u2212\u2013\u2019", "--'")
 
 
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -22,7 +23,11 @@ def readings(cell: str) -> dict[str, float]:
     >>> readings("1.234,5"), readings("1,234"), readings("cat")
     ({',': 1234.5}, {'.': 1234.0, ',': 1.234}, {})
     """
-    cell = cell.translate(_PLAIN)
+    if not cell.isascii():
+        # Superscripts would turn into digits, and 10 squared into 102.
+        if any(character.isdigit() and not character.isdecimal() for character in cell):
+            return {}
+        cell = unicodedata.normalize("NFKC", cell).translate(_PLAIN)
     if cell.lower() in _TRUTH:
         return dict.fromkeys(_PATTERNS, _TRUTH[cell.lower()])
     return {

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from gradwave.harness.errors import InputError
@@ -90,32 +90,31 @@ def _numeric_columns(sample: list[Row]) -> set[int]:
 
 def _separate(rows: list[Row], numeric: set[int], label: str | int | None) -> tuple[Row | None, list[Row]]:
     """The header, if there is one, and the rows below it less comments, repeats of it and closing notes."""
-    label_names = {DEFAULT_LABEL, "class", "target"} | (
-        {label.casefold()} if isinstance(label, str) else set()
-    )
+    label_names = {DEFAULT_LABEL, "class", "target"} | ({label.casefold()} if isinstance(label, str) else set())
     width = max(numeric, default=0) + 1
     candidates = []
-    for index, row in enumerate(rows):
+    for index, row in enumerate(rows[:_SAMPLE_ROWS]):
         numbers = sum(map(is_number, row.cells))
         words = sum(is_word(cell) for i, cell in enumerate(row.cells) if i in numeric)
-        named = _names_label(row, rows, label_names)
-        if row.filled > 1 and len(row.cells) >= width - 1:
-            if named or words > numbers or _counts_columns(row, rows[index + 1 : index + _SAMPLE_ROWS]):
-                candidates.append((named, row.filled, -index))
-                continue
-            if 2 * numbers > len(numeric):
-                break
+        named = any(cell.casefold() in label_names and is_word(cell) for cell in row.cells)
+        below = rows[index + 1 : index + _SAMPLE_ROWS]
+        if row.filled < 2 or len(row.cells) < width - 1:
+            continue
+        if (named or words > numbers or _counts_columns(row, below)) and not _shares_a_class(row, below, numeric):
+            candidates.append((named, row.filled, -index))
+        elif 2 * numbers > len(numeric):
+            break
     if candidates:
         start = -max(candidates)[2]
         header, body = rows[start], rows[start + 1 :]
     else:
-        start = next((i for i, row in enumerate(rows) if not _is_note(row, numeric)), len(rows))
-        header, body = None, rows[start:]
+        top = rows[:_SAMPLE_ROWS]
+        untitled = dropwhile(lambda row: _is_note(row, numeric) and not _shares_a_class(row, top, numeric), rows)
+        header, body = None, list(untitled)
     body = [
         row
         for row in body
-        if not (header and row.cells == header.cells)
-        and not (row.cells[0][:1] == "#" and _is_note(row, numeric))
+        if not (header and row.cells == header.cells) and not (row.cells[0][:1] == "#" and _is_note(row, numeric))
     ]
     while body and 0 in numeric and body[-1].filled == 1 and _is_note(body[-1], numeric):
         body.pop()
@@ -123,17 +122,16 @@ def _separate(rows: list[Row], numeric: set[int], label: str | int | None) -> tu
 
 
 def _is_note(row: Row, numeric: set[int]) -> bool:
-    return is_word(row.cells[0]) and not any(
-        is_number(cell) for i, cell in enumerate(row.cells) if i in numeric
-    )
+    return is_word(row.cells[0]) and not any(is_number(cell) for i, cell in enumerate(row.cells) if i in numeric)
 
 
-def _names_label(row: Row, rows: list[Row], label_names: set[str]) -> bool:
-    """Whether a cell names the label column, and is not itself a class that other rows share."""
+def _shares_a_class(row: Row, rows: list[Row], numeric: set[int]) -> bool:
+    """Whether a word recurs further down its column, as a class does and a column's name does not."""
     return any(
-        all(other.cells[i : i + 1] != [cell] or other.cells == row.cells for other in rows)
+        other.cells[i : i + 1] == [cell] and other.cells != row.cells
         for i, cell in enumerate(row.cells)
-        if cell.casefold() in label_names and is_word(cell)
+        if i not in numeric and is_word(cell)
+        for other in rows
     )
 
 
@@ -143,15 +141,12 @@ def _counts_columns(row: Row, below: list[Row]) -> bool:
     if numbers != [str(i) for i in range(len(numbers))] or len(numbers) < 2:
         return False
     decimals = any(
-        all(re.search("[.,]", "".join(other.cells[i : i + 1])) for other in below)
-        for i in range(len(numbers))
+        all(re.search("[.,]", "".join(other.cells[i : i + 1])) for other in below) for i in range(len(numbers))
     )
     return len(numbers) >= 5 or decimals or not row.cells[0]
 
 
-def _columns(
-    header: Row | None, body: list[Row], origin: str
-) -> tuple[list[str] | None, list[tuple[str, ...]]]:
+def _columns(header: Row | None, body: list[Row], origin: str) -> tuple[list[str] | None, list[tuple[str, ...]]]:
     width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
     names = None
     if header:
@@ -162,7 +157,7 @@ def _columns(
             names.insert(0, "")
         width = len(names)
     for row in body:
-        if len(row.cells) > width or (len(row.cells) < width - 1):
+        if len(row.cells) > width or len(row.cells) < width - 1:
             raise InputError(
                 f"task.dataset: {origin}, line {row.line}: {len(row.cells)} values, where "
                 f"{f'the header on line {header.line} has' if header else 'most rows have'} {width}; "
@@ -171,9 +166,7 @@ def _columns(
     last = body[-1]
     for i, cell in enumerate(last.cells):
         if _TOTAL.fullmatch(cell) and all(row.cells[i : i + 1] != [cell] for row in body[:-1]):
-            raise InputError(
-                f"task.dataset: {origin}, line {last.line}: {cell!r} is no example; remove the row"
-            )
+            raise InputError(f"task.dataset: {origin}, line {last.line}: {cell!r} is no example; remove the row")
     columns = list(zip(*(row.cells + [""] * (width - len(row.cells)) for row in body), strict=True))
     used = [i for i in range(width) if any(columns[i]) or (names and not is_missing(names[i]))]
     return [names[i] for i in used] if names else None, [columns[i] for i in used]

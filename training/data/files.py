@@ -15,8 +15,8 @@ from gradwave.training.data.source import DEFAULT_TEST_FRACTION, Source, refuse_
 from gradwave.training.data.table import Table
 from gradwave.training.download import BUILT_IN, GZIP_MAGIC
 
-# Byte-order marks, zero-width spaces and DOS's end-of-file mark.
-_INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
+# Byte-order marks, zero-width spaces, DOS's end-of-file mark, padding and terminal colours.
+_INVISIBLE = re.compile(r"[\ufeff\u200b\x1a\x00]|\x1b\[[\d;]*m")
 
 
 def read_file(path: Path, label: str | int | None) -> Source:
@@ -60,7 +60,7 @@ def _decode(content: bytes, origin: str) -> str:
     else:
         # Line by line, since files that were joined may differ in their encoding.
         text = "".join(map(_decode_line, content.splitlines(keepends=True)))
-    if re.search("[\x00-\x08]", text):
+    if re.search("[\x01-\x08]", text):
         raise InputError(
             f"task.dataset: {origin} is not CSV, TSV, Parquet, NPZ or LIBSVM; "
             "save it as one of them, or load it in a function of your own"
@@ -81,5 +81,5 @@ def _read_parquet(content: bytes, origin: str) -> Table:
 
     try:
         return Table.from_frame(pd.read_parquet(io.BytesIO(content)), origin)
-    except (pyarrow.ArrowException, OSError) as error:
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"task.dataset: {origin} is truncated or damaged ({error})") from error

@@ -10,9 +10,7 @@ from gradwave.harness.errors import InputError
 from gradwave.training.data.source import Examples, Source
 
 
-def divide(
-    source: Source, test_fraction: float | None, samples: int | None
-) -> tuple[Examples, Examples | None]:
+def divide(source: Source, test_fraction: float | None, samples: int | None) -> tuple[Examples, Examples | None]:
     """The training and test examples, each in its original order."""
     train, test = source.train, source.test
     if test_fraction is not None and not 0 <= test_fraction < 1:
@@ -44,7 +42,7 @@ def _held_out(examples: Examples, count: int) -> NDArray[np.bool_]:
     if count <= 0:
         return np.zeros(len(examples), dtype=bool)
     groups = _groups(examples)
-    sizes = np.bincount(groups)
+    sizes = np.bincount(groups).tolist()
     held = np.zeros(len(sizes), dtype=bool)
     for group in _fixed_order(len(sizes)):
         if sizes[group] <= count:

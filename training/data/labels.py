@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from gradwave.harness.errors import InputError, suggest
 from gradwave.training.data.source import Examples, Source
 
-_FEW_CLASSES = 50
 _MOST_CLASSES = 1_000_000
 
 
@@ -25,9 +24,7 @@ def encode_labels(
     if regression and classes is not None:
         raise InputError("task.classes: a regression has no classes; remove this or task.regression")
     if regression and not numeric:
-        raise InputError(
-            f"task.regression: needs numbers as targets, not text such as {str(labels.flat[0])!r}"
-        )
+        raise InputError(f"task.regression: needs numbers as targets, not text such as {str(labels.flat[0])!r}")
     if regression is None and classes is None:
         regression = fractional or (several and labels.dtype.kind == "f")
         if not regression and not several:
@@ -37,13 +34,10 @@ def encode_labels(
         return _with_parts(source, [_cast(part, dtype) for part in source.parts]), None
     if several and (classes is not None or fractional or not numeric):
         raise InputError(
-            f"task.dataset: classes can be chosen or numbered only with one label per example, "
-            f"not {labels.shape[1:]}"
+            f"task.dataset: classes can be chosen or numbered only with one label per example, not {labels.shape[1:]}"
         )
     if not several:
-        source = _with_parts(
-            source, [Examples(part.inputs, part.labels.reshape(-1)) for part in source.parts]
-        )
+        source = _with_parts(source, [Examples(part.inputs, part.labels.reshape(-1)) for part in source.parts])
     if several or (classes is None and not fractional and _numbered_by_user(source, labels)):
         count = int(labels.max()) + 1
         if count > _MOST_CLASSES:
@@ -85,7 +79,7 @@ def _refuse_doubtful_classes(source: Source, labels: NDArray[Any]) -> None:
     if labels.dtype.kind in "iu" and _numbered_by_user(source, labels):
         return
     distinct = len(np.unique(labels))
-    if distinct > max(_FEW_CLASSES, len(labels) / 4):
+    if distinct > max(50, len(labels) / 4) or distinct > max(10, len(labels) * 0.75):
         raise InputError(
             f"task.label: {len(labels)} examples have {distinct} different labels; name another column, or "
             "set task.regression to true if they are quantities and to false if they are classes"

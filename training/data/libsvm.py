@@ -8,9 +8,7 @@ import torch
 from gradwave.harness.errors import InputError
 from gradwave.training.data.source import Examples, require_finite
 
-_FIRST_PAIR = re.compile(
-    r"^[ \t]*[-+.\d][-+.,\deE]*[ \t]+(qid:\d+[ \t]+)?\d+:[-+.\d][^:;,\s]*(\s|$)", re.MULTILINE
-)
+_FIRST_PAIR = re.compile(r"^[ \t]*[-+.\d][-+.,\deE]*[ \t]+(qid:\d+[ \t]+)?\d+:[-+.\d][^:;,\s]*(\s|$)", re.MULTILINE)
 _MOST_VALUES = 2**31
 
 
@@ -30,9 +28,7 @@ def read_libsvm(text: str, origin: str) -> Examples:
             continue
         try:
             labels.append(float(fields[0]))
-            rows.append(
-                {int(index): float(value) for index, value in (pair.split(":") for pair in fields[1:])}
-            )
+            rows.append({int(index): float(value) for index, value in (pair.split(":") for pair in fields[1:])})
             if len(rows[-1]) < len(fields) - 1 or min(rows[-1], default=0) < 0:
                 raise ValueError("an index is repeated or negative")
         except ValueError as error:

@@ -54,9 +54,7 @@ def _find(archive: Mapping[str, Any], part: str, names: tuple[str, ...]) -> str 
     return next((keys[spelling] for spelling in spellings if spelling in keys), None)
 
 
-def _part(
-    archive: Mapping[str, Any], part: str, label_names: tuple[str, ...], origin: str
-) -> Examples | None:
+def _part(archive: Mapping[str, Any], part: str, label_names: tuple[str, ...], origin: str) -> Examples | None:
     inputs, labels = _find(archive, part, _INPUT_NAMES), _find(archive, part, label_names)
     if inputs is None or labels is None:
         return None
@@ -65,9 +63,7 @@ def _part(
 
 def _examples(array: NDArray[Any], labels: NDArray[Any], origin: str) -> Examples:
     if array.dtype.kind not in "biuf" or labels.dtype.kind not in "biufUS":
-        raise InputError(
-            f"task.dataset: {origin} has {array.dtype} inputs and {labels.dtype} labels, not numbers"
-        )
+        raise InputError(f"task.dataset: {origin} has {array.dtype} inputs and {labels.dtype} labels, not numbers")
     inputs = torch.from_numpy(array.astype(np.float32, order="C"))
     if array.dtype == np.uint8 and array.ndim >= 3:
         inputs /= 255

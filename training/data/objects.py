@@ -22,9 +22,7 @@ def read_object(source: Any, label: str | int | None) -> Source:
     train, test = _train_and_test(source)
     frames = [_frame_of(part) for part in (train, test)]
     if frames[0] is not None and frames[1] is not None and list(frames[0]) != list(frames[1]):
-        raise InputError(
-            "task.dataset: the training and test tables need the same columns, in the same order"
-        )
+        raise InputError("task.dataset: the training and test tables need the same columns, in the same order")
     return Source(
         _examples(train, label),
         None if test is None else _examples(test, label),
@@ -35,9 +33,7 @@ def read_object(source: Any, label: str | int | None) -> Source:
 def _train_and_test(source: Any) -> tuple[Any, Any]:
     if isinstance(source, Mapping):
         if "train" not in source or not set(source) <= {"train", "test"}:
-            raise InputError(
-                f"task.dataset: a dict needs the key 'train' and may have 'test', not {list(source)}"
-            )
+            raise InputError(f"task.dataset: a dict needs the key 'train' and may have 'test', not {list(source)}")
         return source["train"], source.get("test")
     if _is_pair(source) and not _is_inputs_and_targets(source):
         return source[0], source[1]
@@ -94,15 +90,13 @@ def _inputs(value: Any) -> torch.Tensor | LazyInputs:
         return Table.from_frame(value, "the DataFrame").features()
     try:
         if isinstance(value, Mapping | tuple):
-            stack: StackDataset[Any] = (
-                StackDataset(**value) if isinstance(value, Mapping) else StackDataset(*value)
-            )
+            stack: StackDataset[Any] = StackDataset(**value) if isinstance(value, Mapping) else StackDataset(*value)
             return LazyInputs(stack.__getitem__, torch.arange(len(stack)))
         if hasattr(value, "toarray"):
             value = value.toarray()
         if hasattr(value, "__array__") and not isinstance(value, torch.Tensor):
             value = np.require(value, requirements=["C", "W"])
-        inputs = torch.atleast_1d(torch.as_tensor(value).detach().cpu().to_dense())
+        inputs: torch.Tensor = torch.atleast_1d(torch.as_tensor(value).detach().cpu().to_dense())
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"task.dataset: the inputs must be numbers, all of one shape ({error})") from error
     require_finite(inputs, "it")
@@ -120,10 +114,10 @@ def _labels(value: Any) -> NDArray[Any]:
         if labels.dtype.kind not in "biufU":
             raise ValueError(f"they are of type {labels.dtype}")
     except (TypeError, ValueError) as error:
-        raise InputError(
-            f"task.dataset: the targets must be numbers or text, of one shape ({error})"
-        ) from error
-    return labels
+        raise InputError(f"task.dataset: the targets must be numbers or text, of one shape ({error})") from error
+    # Python's floats state no precision, so they get torch's, as inputs do.
+    plain_floats = isinstance(value, list | tuple) and all(type(item) is float for item in value)
+    return labels.astype(np.float32) if plain_floats else labels
 
 
 def _without_torch(value: Any) -> Any:
@@ -145,9 +139,7 @@ class _Items:
     def pair(self, position: int) -> tuple[Any, Any]:
         item = self.dataset[position]
         if isinstance(item, Mapping):
-            key = (
-                next((key for key in _LABEL_KEYS if key in item), None) if self.label is None else self.label
-            )
+            key = next((key for key in _LABEL_KEYS if key in item), None) if self.label is None else self.label
             if key not in item:
                 wanted = DEFAULT_LABEL if key is None else str(key)
                 fix = suggest(wanted, map(str, item))
@@ -169,13 +161,10 @@ def _lazy_examples(dataset: Any, label: str | int | None) -> Examples:
     indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     if not indexable or isinstance(dataset, IterableDataset | type | str):
         raise InputError(
-            f"task.dataset: cannot use a {type(dataset).__name__}; give a Dataset with __len__ and __getitem__, "
-            "a pair (inputs, targets), a DataFrame, or a pair (train, test) of those"
+            f"task.dataset: cannot use a {type(dataset).__name__}; give a Dataset with __len__ and "
+            "__getitem__, a pair (inputs, targets), a DataFrame, or a pair (train, test) of those"
         )
     items = _Items(dataset, label)
     # A `targets` attribute would be quicker, but need not be what the items hold.
     targets = [_without_torch(items.pair(position)[1]) for position in range(len(dataset))]
-    labels = _labels(targets)
-    if targets and type(targets[0]) is float:
-        labels = labels.astype(np.float32)
-    return Examples(LazyInputs(items.inputs, torch.arange(len(dataset))), labels)
+    return Examples(LazyInputs(items.inputs, torch.arange(len(dataset))), _labels(targets))

@@ -59,9 +59,7 @@ class Split:
         """The examples at a slice or at any array of indices: a contiguous copy, or a view of a Dataset."""
         chosen = torch.arange(len(self))[indices]
         inputs = self.inputs[chosen]
-        return Split(
-            inputs.contiguous() if isinstance(inputs, torch.Tensor) else inputs, self.targets[chosen]
-        )
+        return Split(inputs.contiguous() if isinstance(inputs, torch.Tensor) else inputs, self.targets[chosen])
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -15,7 +15,8 @@ from gradwave.harness.errors import InputError, suggest
 from gradwave.training.data.cells import is_missing, is_number, is_word, readings
 from gradwave.training.data.source import DEFAULT_LABEL, Examples
 
-_INDEX_NAME = re.compile(r"|unnamed: \d+|index|idx|id|row|row_?id|#|no\.?|nr\.?", re.IGNORECASE)
+_PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?")
+_INDEX_NAME = re.compile(r"index|idx|id|row|row_?id|#|no\.?|nr\.?", re.IGNORECASE)
 _ROWS_TO_TELL = 10
 
 
@@ -49,7 +50,12 @@ class Table:
 
     def examples(self, label: str | int | None) -> Examples:
         position = self._find_label(label)
-        return Examples(self.features(without=position), self.labels(position))
+        features, labels = self.features(without=position), self.labels(position)
+        unsure = self.names is None and label is None and len(labels) >= _ROWS_TO_TELL
+        if unsure and labels.dtype.kind == "U" and labels[0] not in labels[1:]:
+            problem = "occurs only here; set task.label to it if this is a header, or else to the position"
+            raise self._fault(0, position, f"{str(labels[0])!r} {problem}")
+        return Examples(features, labels)
 
     def features(self, without: int | None = None) -> torch.Tensor:
         """Every column but row numbers and the one given, as float32."""
@@ -67,15 +73,13 @@ class Table:
         fractional = any(is_number(cell) and re.search("[.,]", cell) for cell in set(cells))
         if sum(cell in words for cell in cells) <= len(cells) * (0.5 if fractional else 0.05):
             return self._numbers(column)
-        labels = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells]
+        labels = [" ".join(unicodedata.normalize("NFKC", cell).split()) for cell in cells]
         spellings: dict[str, str] = {}
         for row, label in enumerate(labels):
             if is_missing(label):
-                raise self._fault(
-                    row, column, f"the label is missing ({label!r}); fill it in or remove the row"
-                )
+                raise self._fault(row, column, f"the label is missing ({label!r}); fill it in or remove the row")
             # Single letters may well differ by case alone, as in handwriting.
-            first = spellings.setdefault(label.casefold() if len(label) > 1 else label, label)
+            first = spellings.setdefault(label.casefold().rstrip(".") if len(label) > 1 else label, label)
             if first != label:
                 raise self._fault(row, column, f"{label!r} is spelled {first!r} above; use one spelling")
         return np.array(labels)
@@ -90,9 +94,7 @@ class Table:
         matches = [i for i, name in enumerate(names) if name == wanted]
         matches = matches or [i for i, name in enumerate(names) if name.casefold() == wanted.casefold()]
         if len(matches) > 1:
-            raise InputError(
-                f"task.label: {self.origin} has {len(matches)} columns named {wanted!r}; rename one"
-            )
+            raise InputError(f"task.label: {self.origin} has {len(matches)} columns named {wanted!r}; rename one")
         if matches or label is None:
             return matches[0] if matches else width - 1
         fix = suggest(label, names) if names else "it has no header, so give the column's position, from 0"
@@ -103,8 +105,9 @@ class Table:
         cells = self.columns[column]
         if self.names is not None:
             name = self.names[column]
-            named = _INDEX_NAME.fullmatch(name) and (column == 0 or name != "")
-            return bool(named) and len(set(cells)) == len(cells)
+            if (column == 0 and not name) or _PANDAS_INDEX.fullmatch(name):
+                return True
+            return bool(_INDEX_NAME.fullmatch(name)) and len(set(cells)) == len(cells)
         if column or len(cells) < _ROWS_TO_TELL or len(self.columns) < 3:
             return False
         return any(all(cell == str(i) for i, cell in enumerate(cells, start)) for start in (0, 1))
@@ -135,15 +138,11 @@ class Table:
                 values[cell] = options["."]
             elif options:
                 both = " or ".join(f"{value:g}" for value in options.values())
-                problem = (
-                    f"{cell!r} could be {both}; save the file with commas between columns, decimal points"
-                )
+                problem = f"{cell!r} could be {both}; save the file with commas between columns, decimal points"
                 raise self._fault(cells.index(cell), column, f"{problem} and no thousands separators")
             else:
                 problem = f"{cell!r} is not a number; correct it, or encode or remove a column of text"
-                raise self._fault(
-                    cells.index(cell), column, f"{problem} (if it is the label, set task.label)"
-                )
+                raise self._fault(cells.index(cell), column, f"{problem} (if it is the label, set task.label)")
         return np.array([values[cell] for cell in cells])
 
     @cached_property
