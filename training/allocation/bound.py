@@ -13,8 +13,8 @@ import numpy as np
 from gradwave.training.allocation.problem import Floats, Ints, Problem
 from gradwave.training.allocation.splitting import fill
 
-_STEPS = 600
-_PATIENCE = 15
+_STEPS = 400
+_PATIENCE = 8
 
 
 def relax(problem: Problem, upper_s: float, stop_at: float) -> tuple[float, Floats]:
@@ -41,7 +41,7 @@ def relax(problem: Problem, upper_s: float, stop_at: float) -> tuple[float, Floa
         slope = np.r_[hired.sum(axis=0) - 1, (costs.sum() - budget) / unit]
         slope[(point <= floor) & (slope < 0)] = 0
         direction = 0.7 * direction + 0.3 * slope
-        if best_s >= upper_s or time.monotonic() > stop_at:
+        if best_s >= upper_s or step < 1e-3 or time.monotonic() > stop_at:
             break
         point = np.maximum(point + step * (upper_s - best_s) * direction / max(slope @ slope, 1), floor)
     return float(min(best_s, upper_s)), guess_s
@@ -70,10 +70,12 @@ class _Market:
         capacity = problem.capacity(self._task, self._learners, self._levels_s[self._edges[1:] - 1])
         capacity[capacity < least] = 0
         # A wage is spread over all of a learner's shards. A negative one is earned on its least share alone.
-        first = np.where(wages_s < 0, np.minimum(capacity, least), capacity)
-        room = np.hstack([first, capacity - first])
-        presence = np.hstack([1 / np.maximum(first, 1), np.zeros(first.shape)])
-        unit_s = presence * np.tile(wages_s, 2) + rate * np.tile(problem.price, 2)
+        paying = wages_s < 0
+        first = np.where(paying, np.minimum(capacity, least), capacity)
+        room = np.hstack([first, (capacity - first)[:, paying]])
+        price = np.concatenate([problem.price, problem.price[paying]])
+        unit_s = np.tile(rate * price, (len(room), 1))
+        unit_s[:, : len(wages_s)] += wages_s / np.maximum(first, 1)
         order = np.argsort(unit_s, axis=1)
         taken = np.empty_like(room)
         np.put_along_axis(taken, order, fill(np.take_along_axis(room, order, axis=1), shards), axis=1)
@@ -81,5 +83,5 @@ class _Market:
         best = int(np.where(taken.sum(axis=1) == shards, values_s, math.inf).argmin())
         finish_s = self._levels_s[self._edges[best + 1] - 1]
         self._edges = np.union1d(self._edges, self._edges[best : best + 2].sum() // 2)
-        hired = (taken[best] * presence[best])[: len(wages_s)]
-        return float(values_s[best]), hired, float(taken[best] @ np.tile(problem.price, 2)), finish_s
+        hired = taken[best, : len(wages_s)] / np.maximum(first[best], 1)
+        return float(values_s[best]), hired, float(taken[best] @ price), finish_s

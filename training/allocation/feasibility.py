@@ -68,12 +68,12 @@ def first_solution(problem: Problem, stop_at: float) -> Solution | None:
     """Any feasible solution, or None if there provably is none."""
     if in_turn := split(problem, _in_turn(problem)):
         return in_turn
-    verdict = assign(problem, stop_at, cheapest=False)
+    verdict = _assign(problem, stop_at, cheapest=False)
     if verdict.serves is not None:
         if found := split(problem, verdict.serves):
             return found
         # HiGHS met the budget only within its tolerance.
-        verdict = assign(problem, stop_at, cheapest=True)
+        verdict = _assign(problem, stop_at, cheapest=True)
         if verdict.serves is not None and (found := split(problem, verdict.serves)):
             return found
     if not verdict.proven:
@@ -97,7 +97,7 @@ def least_stretch(problem: Problem, stop_at: float) -> tuple[float, Solution] | 
     def suffices(factor: float) -> bool:
         nonlocal best
         relaxed = stretched(problem, factor)
-        serves = assign(relaxed, (time.monotonic() + stop_at) / 2, cheapest=False).serves
+        serves = _assign(relaxed, (time.monotonic() + stop_at) / 2, cheapest=False).serves
         found = None if serves is None else split(relaxed, serves)
         best = found or best
         return found is not None
@@ -114,7 +114,7 @@ def explain(instance: Instance, problem: Problem, stop_at: float) -> InfeasibleE
     """The error for a problem that passes `check_counts` and has no solution."""
     unpriced = replace(problem, budget=math.inf)
     if on_time := first_solution(unpriced, stop_at):
-        verdict = assign(problem, stop_at, cheapest=True)
+        verdict = _assign(problem, stop_at, cheapest=True)
         cost = min(verdict.cost, float(problem.price @ on_time.shards))
         budget = instance.budget or 0
         return InfeasibleError(
@@ -146,16 +146,20 @@ def _in_turn(problem: Problem) -> Ints:
     return np.where(problem.pinned == FREE, np.resize(turns, len(problem.pinned)), problem.pinned)
 
 
-def assign(problem: Problem, stop_at: float, cheapest: bool, gap: float = 0) -> Verdict:
-    """An assignment that meets the deadlines: the cheapest, to a relative gap, or else any within the budget."""
+def _assign(problem: Problem, stop_at: float, cheapest: bool) -> Verdict:
+    """An assignment that meets the deadlines: the cheapest, or else any within the budget."""
     if len(problem.free) > MAX_FREE:
-        return _assign_by_highs(problem, stop_at, cheapest, gap)
+        return assign_by_highs(problem, stop_at, cheapest)
     serves, cost = cheapest_assignment(problem)
     return Verdict(serves if cost < math.inf and (cheapest or cost <= problem.budget) else None, cost, True)
 
 
-def _assign_by_highs(problem: Problem, stop_at: float, cheapest: bool, gap: float) -> Verdict:
-    """With the deadlines as the only times, capacities are constants and the model needs no big M."""
+def assign_by_highs(problem: Problem, stop_at: float, cheapest: bool, whole: bool = True) -> Verdict:
+    """With the deadlines as the only times, capacities are constants and the model needs no big M.
+
+    Args:
+        whole: False solves the linear relaxation and rounds it, which may miss the deadlines.
+    """
     # Importing these takes longer than solving a hundred small instances, which never come here.
     from scipy import sparse
     from scipy.optimize import Bounds, LinearConstraint, milp
@@ -169,7 +173,7 @@ def _assign_by_highs(problem: Problem, stop_at: float, cheapest: bool, gap: floa
     price = np.r_[np.zeros(size), np.tile(problem.price / scale, tasks)]
     result = milp(
         price * cheapest,
-        integrality=np.r_[np.ones(size), np.zeros(size)],
+        integrality=np.r_[np.full(size, whole), np.zeros(size)],
         bounds=Bounds(0, np.r_[np.ones(size), capacity]),
         constraints=[
             LinearConstraint(sparse.kron(np.ones((1, tasks)), sparse.eye(count)) @ serving, 1, 1),
@@ -180,7 +184,7 @@ def _assign_by_highs(problem: Problem, stop_at: float, cheapest: bool, gap: floa
             LinearConstraint(shards - problem.min_shards * serving, lb=0),
             LinearConstraint(price, ub=math.inf if cheapest else problem.budget / scale),
         ],
-        options={"time_limit": max(stop_at - time.monotonic(), 0), "mip_rel_gap": gap},
+        options={"time_limit": max(stop_at - time.monotonic(), 0), "mip_rel_gap": 0},
     )
     proven = result.status in (0, 2)
     if result.x is None:

@@ -21,10 +21,9 @@ def _not_boolean(value: object) -> object:
 
 # The limits keep every delay and cost finite, and the table of a task's possible delays in memory.
 Name = Annotated[str, Field(min_length=1)]
-Count = Annotated[int, Field(le=100_000), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(le=10_000), BeforeValidator(_not_boolean)]
 Amount = Annotated[float, Field(ge=0, le=1e30), BeforeValidator(_not_boolean)]
-Positive = Annotated[float, Field(gt=0, le=1e30), BeforeValidator(_not_boolean)]
-Rate = Annotated[float, Field(ge=1e-9, le=1e18), BeforeValidator(_not_boolean)]
+Positive = Annotated[float, Field(ge=1e-9, le=1e30), BeforeValidator(_not_boolean)]
 
 
 class _Record(BaseModel):
@@ -55,8 +54,8 @@ class State(_Record):
     """One thing that a learner may be busy with, and how fast it then is."""
 
     probability: Amount = Field(le=1, description="Chance of this state in a cycle (gamma)")
-    bytes_per_s: Rate = Field(description="Link rate, the same both ways (b)")
-    shards_per_s: dict[str, Rate] = Field(description="Training speed for one epoch, by task name (c)")
+    bytes_per_s: Positive = Field(description="Link rate, the same both ways (b)")
+    shards_per_s: dict[str, Positive] = Field(description="Training speed for one epoch, by task name (c)")
 
 
 class Learner(_Record):
@@ -140,5 +139,5 @@ def _describe(fault: Mapping[str, Any]) -> str:
         side, limit = next(iter(fault["ctx"].items()))
         expected = f"should be at {'least' if side == 'ge' else 'most'} {float(limit):g}"
     else:
-        expected = fault["msg"].removeprefix("Input ")
+        expected = fault["msg"].removeprefix("Input ").removeprefix("String ")
     return f"{where}: {fault['input']!r:.40} {expected}"

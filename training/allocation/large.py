@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradwave.training.allocation.bound import relax
-from gradwave.training.allocation.feasibility import assign
+from gradwave.training.allocation.feasibility import assign_by_highs
 from gradwave.training.allocation.problem import FREE, ROUNDING, Floats, Problem, Solution
 from gradwave.training.allocation.splitting import split
 from gradwave.training.allocation.teams import MAX_FREE, search
@@ -50,11 +50,11 @@ def _round(problem: Problem, best: Solution, guess_s: Floats, stop_at: float) ->
 
     Under a tight budget the good teams differ from the first ones in too many learners for small moves.
     """
-    for margin in (1.01, 1.03, 1.1, 1.3):
+    for margin in (1.002, 1.005, 1.01, 1.02, 1.05, 1.1, 1.3):
         near = replace(problem, deadline_s=np.minimum(problem.deadline_s, guess_s * margin))
         if near.deadline_s.sum() > best.objective_s or time.monotonic() > stop_at:
             break
-        serves = assign(near, _share_of(stop_at, 0.5), cheapest=True, gap=0.01).serves
+        serves = assign_by_highs(near, stop_at, cheapest=True, whole=False).serves
         found = None if serves is None else split(problem, serves)
         if found and found.objective_s < best.objective_s:
             best = found

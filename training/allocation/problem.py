@@ -66,7 +66,8 @@ class Problem:
         lines = np.array([[delay_line(task, one) for one in instance.learners] for task in instance.tasks])
         return cls(
             fixed_s=lines[..., 0],
-            shard_s=lines[..., 1],
+            # A shard too cheap to show in a sum of doubles would leave the capacities undefined.
+            shard_s=np.maximum(lines[..., 1], lines[..., 0] * 1e-15),
             shards=np.array([task.shards for task in instance.tasks]),
             deadline_s=np.array([task.deadline_s for task in instance.tasks]) * (1 + ROUNDING),
             price=np.array([learner.price for learner in instance.learners], dtype=float),

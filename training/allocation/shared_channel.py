@@ -131,7 +131,7 @@ def _plan_of(instance: Instance, shares: Sequence[Share], start_s: Mapping[str, 
 
 def _neighbour(problem: Problem, plan: _Plan, busy_s: float, rng: np.random.Generator) -> _Plan:
     """A plan one random move away, which may break a constraint. With `busy_s` 0, no start moves."""
-    serves, shards, start_s = (array.copy() for array in plan)
+    serves, shards, start_s = plan.serves.copy(), plan.shards.copy(), plan.start_s.copy()
     one, other = rng.integers(len(serves), size=2)
     team = np.flatnonzero((serves == serves[one]) & (shards > 0))
     move = rng.choice(
@@ -169,7 +169,7 @@ def _apportion(weights: Floats, total: int, least: int) -> Ints:
     if not above.any():
         return np.full(len(weights), least)
     edges = np.rint(above / above[-1] * (total - least * len(weights))).astype(np.int64)
-    return least + np.diff(edges, prepend=0)
+    return np.asarray(least + np.diff(edges, prepend=0))
 
 
 class _Channel:
@@ -200,7 +200,8 @@ class _Channel:
         self._shard_s = np.array(shard_s)  # [learner, task, draw]
 
     def download_bytes(self, plan: _Plan) -> Floats:
-        return self._model_bytes[plan.serves] * (plan.shards > 0) + self._shard_bytes[plan.serves] * plan.shards
+        size_bytes = self._model_bytes[plan.serves] + self._shard_bytes[plan.serves] * plan.shards
+        return np.where(plan.shards > 0, size_bytes, 0)
 
     def task_times_s(self, plans: Sequence[_Plan]) -> Floats:
         """Expected training times, [plan, task]."""

@@ -1,11 +1,14 @@
 """The best shards for each learner, once every learner has its task."""
 
+import bisect
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradwave.training.allocation.problem import ROUNDING, Floats, Ints, Problem, Solution
+
+_MAX_PAIRS = 500_000
 
 
 def split(problem: Problem, serves: Ints) -> Solution | None:
@@ -40,7 +43,7 @@ def fill(room: Ints, amount: int) -> Ints:
     >>> fill(np.array([2, 3, 4]), 4).tolist()
     [2, 2, 0]
     """
-    return np.clip(amount - (room.cumsum(axis=-1) - room), 0, room)
+    return np.asarray(np.clip(amount - (room.cumsum(axis=-1) - room), 0, room))
 
 
 def least_costs(problem: Problem, task: int, learners: Ints, teams: NDArray[np.bool_], times_s: Floats) -> Floats:
@@ -88,25 +91,48 @@ def _spend_budget(frontiers: list[tuple[Floats, Floats]], budget: float) -> Floa
     """One time from each frontier, with the least sum that the budget allows: a multiple-choice knapsack."""
     if sum(costs[-1] for _, costs in frontiers) > budget:
         return None
-    # Pricing money in seconds bounds the optimum from both sides, which rules out most points.
+    # Pricing money in seconds bounds the optimum from below, and gives each point a loss above that bound.
     slopes = np.concatenate([-np.diff(times_s) / np.diff(costs) for times_s, costs in frontiers])
-    rates = np.geomspace(*np.quantile(slopes, [0, 0.99]), 48) if slopes.size else np.zeros(1)
-    priced = [times_s + rates[:, None] * costs for times_s, costs in frontiers]
-    picked = np.sum([np.array(f)[:, p.argmin(axis=1)] for f, p in zip(frontiers, priced, strict=True)], axis=0)
-    upper_s = picked[0, picked[1] <= budget].min(initial=sum(times_s[-1] for times_s, _ in frontiers))
-    lower_s = picked[0] + rates * (picked[1] - budget)
-    best = lower_s.argmax()
-    slack_s = upper_s - lower_s[best] + ROUNDING * (upper_s + rates[best] * budget)
+    rates = np.r_[0, np.unique(slopes)]
 
-    chosen_s, spent, regret_s = np.zeros((1, 0)), np.zeros(1), np.zeros(1)
-    for (times_s, costs), values in zip(frontiers, priced, strict=True):
-        loss_s = values[best] - values[best].min()
-        points = np.flatnonzero(loss_s <= slack_s)
-        old, new = np.nonzero(regret_s[:, None] + loss_s[points] <= slack_s)
-        new = points[new]
-        order = np.argsort(chosen_s.sum(axis=1)[old] + times_s[new], kind="stable")
-        keep = order[_record_lows((spent[old] + costs[new])[order])]
-        old, new = old[keep], new[keep]
-        chosen_s = np.column_stack([chosen_s[old], times_s[new]])
-        spent, regret_s = spent[old] + costs[new], regret_s[old] + loss_s[new]
-    return np.asarray(chosen_s[np.argmax(spent <= budget)])
+    def affordable(rate: float) -> bool:
+        return bool(sum(costs[(times_s + rate * costs).argmin()] for times_s, costs in frontiers) <= budget)
+
+    turn = bisect.bisect_left((rates[:-1] + rates[1:]) / 2, True, key=affordable)
+    priced_s = [times_s + rates[turn] * costs for times_s, costs in frontiers]
+    least_s = sum(values_s.min() for values_s in priced_s)
+    lower_s = least_s - rates[turn] * budget
+    losses_s = [values_s - values_s.min() for values_s in priced_s]
+
+    # A choice within some slack of the bound loses at most that slack, so few points need combining.
+    slack_s = least_s * 1e-5
+    while True:
+        chosen_s = _combine(frontiers, losses_s, slack_s + least_s * ROUNDING, budget)
+        if chosen_s is not None and chosen_s.sum() - lower_s <= slack_s:
+            return chosen_s
+        slack_s = 8 * slack_s if chosen_s is None else min(8 * slack_s, chosen_s.sum() - lower_s)
+
+
+def _combine(
+    frontiers: list[tuple[Floats, Floats]], losses_s: list[Floats], slack_s: float, budget: float
+) -> Floats | None:
+    """An affordable choice as good as any that loses at most the slack, by merging Pareto fronts."""
+    front = np.zeros((1, 3))  # The total time, cost and loss, and then each task's time.
+    for (times_s, costs), loss_s in zip(frontiers[:-1], losses_s, strict=False):
+        points = np.column_stack([times_s, costs, loss_s])[loss_s <= slack_s]
+        merged = np.zeros((0, front.shape[1] + 1))
+        for block in np.array_split(front, 1 + len(front) * len(points) // _MAX_PAIRS):
+            old, new = np.nonzero(block[:, 2, None] + points[:, 2] <= slack_s)
+            rows = np.column_stack([block[old, :3] + points[new], block[old, 3:], points[new, 0]])
+            merged = np.vstack([merged, rows])
+            order = np.argsort(merged[:, 0], kind="stable")
+            merged = merged[order[_record_lows(merged[order, 1])]]
+        front = merged
+    # The last task takes the earliest time that the rest of the money buys.
+    times_s, costs = frontiers[-1]
+    front = front[front[:, 1] + costs[-1] <= budget]
+    last_s = times_s.take(np.searchsorted(-costs, front[:, 1] - budget), mode="clip")
+    if not len(front):
+        return None
+    best = (front[:, 0] + last_s).argmin()
+    return np.append(front[best, 3:], last_s[best])
