@@ -1,8 +1,18 @@
 """What several test files need."""
 
+import io
+import os
+import subprocess
+import sys
+import types
 from pathlib import Path
 
 import pytest
+
+from gradwave import simulation
+from gradwave.harness.settings.parse import parse
+from gradwave.harness.settings.run import RunSettings
+from gradwave.store.parts import read_part
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
@@ -14,3 +24,32 @@ def shared(name):
     if not path.exists():
         pytest.skip(f"needs ../shared/{name}, which is not part of the repository")
     return path
+
+
+def settings_of(**table):
+    """Checked settings from sections given as dicts."""
+    return parse(RunSettings, table)
+
+
+def simulate(repetition=0, **table):
+    """One run in this process: quicker than `gradwave.run`, and its tables are the same DataFrames."""
+    files = simulation.simulate(settings_of(**table), repetition)
+    tables = {name: arrow.to_pandas() for name, arrow in read_part(io.BytesIO(files.part)).items()}
+    weights = None
+    if files.weights[0] is not None:
+        import safetensors.torch
+
+        weights = safetensors.torch.load(files.weights[0])
+    return types.SimpleNamespace(**tables, run=tables["runs"].iloc[0], weights=weights, files=files)
+
+
+def command(*arguments, cwd=None, env=None, timeout=400):
+    """The `gradwave` program, as a user runs it."""
+    return subprocess.run(
+        [sys.executable, "-m", "gradwave", *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )

@@ -1,1 +1,39 @@
-"""Train a PyTorch model while ns-3 carries its updates, on one simulated clock."""
+"""Train a PyTorch model while ns-3 carries its updates, on one simulated clock.
+
+What `__all__` lists is the public interface. The submodules are not.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gradwave.harness.errors import GradwaveError, InputError
+    from gradwave.harness.node import Node
+    from gradwave.store.results import Results, load
+    from gradwave.study import run
+    from gradwave.training.algorithms.base import Algorithm
+
+__all__ = ["Algorithm", "GradwaveError", "InputError", "Node", "Results", "load", "run"]
+
+# Imported on first use, so that `gradwave --help` loads next to nothing.
+_HOMES = {
+    "Algorithm": "training.algorithms.base",
+    "GradwaveError": "harness.errors",
+    "InputError": "harness.errors",
+    "Node": "harness.node",
+    "Results": "store.results",
+    "load": "store.results",
+    "run": "study",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("gradwave.store.versions").installed("gradwave")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gradwave' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"gradwave.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

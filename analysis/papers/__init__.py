@@ -1,0 +1,1 @@
+"""The figures and verdicts of the three papers, from stored tables."""

@@ -1,0 +1,29 @@
+"""Device models: how long a worker computes. The wall clock never enters a result."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from gradwave.harness.seeds import Seeds
+from gradwave.harness.settings.base import per_worker
+from gradwave.harness.settings.run import RunSettings
+
+
+class Device(Protocol):
+    def sample_time_s(self, task: str | None) -> float:
+        """The time to process one sample once, as of now."""
+
+
+@dataclass(frozen=True)
+class SteadyDevice:
+    """The same speed at all times and for every task."""
+
+    seconds: float
+
+    def sample_time_s(self, task: str | None) -> float:
+        return self.seconds
+
+
+def build_devices(settings: RunSettings, seeds: Seeds) -> list[Device]:
+    """One device for each node. The server computes in no time."""
+    times_s = per_worker(settings.workers.sample_time_s, settings.workers.count)
+    return [SteadyDevice(seconds) for seconds in (0.0, *times_s)]

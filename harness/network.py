@@ -1,0 +1,114 @@
+"""The seam. A network sees sizes and times, never tensors; an algorithm sees messages, never packets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, runtime_checkable
+
+SERVER = 0
+
+Purpose = Literal["data", "model", "update"]
+Status = Literal["delivered", "partial", "lost", "cancelled"]
+
+FATES = (
+    "delivered",
+    "dropped_retry_limit",  # The MAC gave up.
+    "dropped_unheard",  # A broadcast that at least one of its receivers missed.
+    "dropped_queue",  # Discarded before the air, or acknowledged but never passed up.
+    "cancelled",
+    "queued",  # Still waiting, or on the air.
+)
+"""What can have become of a packet. For each node they sum to the packets that it offered."""
+
+Account = dict[str, float]
+"""One node's totals. They become columns of the `workers` table."""
+
+
+def empty_account() -> Account:
+    """The keys that every network fills; it may add its own."""
+    account: Account = {f"{unit}_{fate}": 0 for unit in ("packets", "bytes") for fate in ("offered", *FATES)}
+    return account | {"background_bytes_offered": 0, "background_bytes_delivered": 0}
+
+
+def book(account: Account, fate: str, size_bytes: int, packets: int = 1) -> None:
+    account[f"packets_{fate}"] += packets
+    account[f"bytes_{fate}"] += size_bytes
+
+
+@dataclass(slots=True)
+class Transfer:
+    """One message, to one receiver or several.
+
+    Attributes:
+        id: Unique within a run.
+        units: Where given, a count of packets that overrides the size on networks that count in slots.
+    """
+
+    id: int
+    src: int
+    dsts: tuple[int, ...]
+    size_bytes: int
+    purpose: Purpose = "update"
+    units: int | None = None
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How a transfer ended for one receiver. Each pair gets exactly one.
+
+    Attributes:
+        attempts: Transmissions, retries included.
+        queue_ns: Waiting behind the sender's earlier packets.
+        contention_ns: Backoff, deferring, failed attempts and acknowledgements.
+        air_ns: The frames that got through. The three parts sum to the time since the send.
+        lost_ranges: The [start, end) byte ranges that a partial delivery lacks.
+    """
+
+    transfer_id: int
+    dst: int
+    time_ns: int
+    status: Status = "delivered"
+    attempts: int = 1
+    queue_ns: int = 0
+    contention_ns: int = 0
+    air_ns: int = 0
+    lost_ranges: tuple[tuple[int, int], ...] = ()
+
+
+class Network(Protocol):
+    """One network lives for a whole run. Node 0 is the server; workers count from 1."""
+
+    @property
+    def now_ns(self) -> int: ...
+
+    def send(self, transfer: Transfer) -> None:
+        """Hand over a transfer at `now_ns`."""
+
+    def cancel(self, transfer_id: int) -> None:
+        """Withdraw what is not yet on the air. A transfer that has ended is left alone."""
+
+    def advance(self, until_ns: int) -> Sequence[Outcome]:
+        """Run to the first instant with outcomes and return them, or to `until_ns` inclusive and return none."""
+
+    def queue_packets(self, node: int) -> int:
+        """The node's backlog, with the packet being sent."""
+
+    def accounts(self) -> list[Account]:
+        """Totals so far, by node."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Contended(Protocol):
+    """A network whose nodes contend for the medium, so that it can jam."""
+
+    def set_persistence(self, node: int, persistence: float) -> None:
+        """The node's chance of sending in an idle slot, from its next attempt on."""
+
+
+@runtime_checkable
+class Intermittent(Protocol):
+    """A network that workers can leave and return to."""
+
+    def set_presence(self, node: int, present: bool) -> None:
+        """An absent node keeps its queue, and neither sends nor receives."""

@@ -1,0 +1,155 @@
+"""All that an algorithm sees of the world: messages and time."""
+
+from collections import deque
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import simpy
+
+from gradwave.harness.clock import HORIZON_NS, NS_PER_S, to_ns
+from gradwave.harness.devices import Device
+from gradwave.harness.errors import InputError
+from gradwave.harness.messages import Message, Sent
+from gradwave.harness.network import SERVER, Purpose
+from gradwave.harness.recorder import plain
+
+if TYPE_CHECKING:
+    from gradwave.harness.runtime import Runtime
+
+Process = Generator[simpy.Event, Any, None]
+
+
+class Node:
+    """The server or a worker. A process yields what `recv`, `compute` and `sleep` return.
+
+    Attributes:
+        id: 0 for the server; workers count from 1.
+        workers: The ids of all workers.
+    """
+
+    def __init__(self, runtime: "Runtime", id: int, device: Device) -> None:
+        self.id = id
+        self.workers = runtime.workers
+        self._runtime = runtime
+        self._clock = runtime.clock
+        self._device = device
+        self._inbox: deque[Message] = deque()
+        self._readers: deque[simpy.Event] = deque()
+        self._computing: list[tuple[int, int]] = []
+        self._computed_ns = 0
+
+    @property
+    def now_s(self) -> float:
+        return self._clock.now_ns / NS_PER_S
+
+    @property
+    def queue_packets(self) -> int:
+        """This node's backlog, background packets included."""
+        return self._runtime.network.queue_packets(self.id)
+
+    @property
+    def unread(self) -> int:
+        """How many messages have arrived that `recv` has not yet given."""
+        return len(self._inbox)
+
+    def send(
+        self,
+        payload: Any,
+        to: int | Iterable[int] = SERVER,
+        *,
+        size_bytes: int,
+        round: int,
+        purpose: Purpose | None = None,
+        units: int | None = None,
+        task: str | None = None,
+    ) -> Sent:
+        """Queue a message. Only its size crosses the network; the payload is handed over when that arrives.
+
+        Args:
+            to: The server, or from the server one worker or several.
+            purpose: By default `model` from the server and `update` from a worker.
+            units: A count of packets, for networks that count in slots.
+        """
+        dsts = tuple(map(int, to)) if isinstance(to, Iterable) else (int(to),)
+        if self.id == SERVER:
+            allowed = all(dst in self.workers for dst in dsts) and len(set(dsts)) == len(dsts)
+        else:
+            allowed = dsts == (SERVER,)
+        if not allowed:
+            raise InputError(
+                f"algorithm.kind: node {self.id} cannot send to {list(dsts)}; "
+                f"workers send to the server (0), and it to workers 1 to {len(self.workers)}, each once"
+            )
+        if not size_bytes >= 1:
+            raise InputError(f"algorithm.kind: a message of {size_bytes} bytes cannot be sent; the least is 1")
+        purpose = purpose or ("model" if self.id == SERVER else "update")
+        return self._runtime.send(payload, self.id, dsts, int(size_bytes), purpose, units, round, task)
+
+    def recv(self, deadline_s: float | None = None) -> simpy.Event:
+        """Yields the next `Message`, or None at the deadline. One that arrives just then is in time."""
+        reader = simpy.Event(self._clock)
+        if self._inbox:
+            return reader.succeed(self._inbox.popleft())
+        self._readers.append(reader)
+        if deadline_s is not None:
+            self._runtime.set_deadline(to_ns(deadline_s), self, reader)
+        return reader
+
+    def compute(self, samples: float, halt_s: float | None = None, task: str | None = None) -> simpy.Event:
+        """Spend the device's time on so many samples. Yields how many were done, fewer if halted at `halt_s`."""
+        now_ns = self._clock.now_ns
+        sample_time_s = self._device.sample_time_s(task)
+        duration_ns = to_ns(samples * sample_time_s)
+        if halt_s is not None and duration_ns and now_ns + duration_ns > to_ns(halt_s):
+            duration_ns = max(0, to_ns(halt_s) - now_ns)
+            samples = int((duration_ns + 0.5) / NS_PER_S / sample_time_s)
+        self._computed_ns += duration_ns
+        self._computing = [*(span for span in self._computing if span[1] > now_ns), (now_ns, now_ns + duration_ns)]
+        return simpy.Timeout(self._clock, min(duration_ns, HORIZON_NS - now_ns), samples)
+
+    def sleep(self, seconds: float) -> simpy.Event:
+        return simpy.Timeout(self._clock, min(to_ns(seconds), HORIZON_NS - self._clock.now_ns))
+
+    def spawn(self, process: Process) -> simpy.Event:
+        """Start another process beside this one. Yield the result to wait for its end."""
+        return self._runtime.spawn(process)
+
+    def use(self, message: Message) -> None:
+        """Note that an update has entered the model, for the `transfers` and `workers` tables."""
+        self._runtime.use(message)
+
+    def record(
+        self, model: Any, *, received: int = 0, updated: bool = True, task: str | None = None, **columns: Any
+    ) -> None:
+        """End a round: measure the model and add a row to `rounds`. At a `[stop]` limit the run ends here."""
+        self._runtime.record(task, model, bool(updated), plain({"received": received, **columns}))
+
+    def summarize(self, task: str | None = None, **columns: Any) -> None:
+        """Set further columns of the `runs` table."""
+        self._runtime.recorder.tracks[task].summary.update(plain(columns))
+
+    def note(self, text: str) -> None:
+        """Tell the user something about this run, in its summary and its `notes` column."""
+        self._runtime.notes[text] = None
+
+    def finish(self, reason: str, model: Any = None, task: str | None = None) -> NoReturn:
+        """End the run. It returns the given model, or else the last one recorded."""
+        if model is not None:
+            track = self._runtime.recorder.tracks[task]
+            track.model, track.measured = model, None
+        self._runtime.finish(reason)
+
+    def _deliver(self, message: Message) -> None:
+        if self._readers:
+            self._readers.popleft().succeed(message)
+        else:
+            self._inbox.append(message)
+
+    def _expire(self, reader: simpy.Event) -> None:
+        self._readers.remove(reader)
+        reader.succeed(None)
+
+    def _compute_time_s(self) -> float:
+        """Up to now, even if the run has ended in the middle of a job."""
+        undone_ns = sum(max(0, end_ns - self._clock.now_ns) for _, end_ns in self._computing)
+        return (self._computed_ns - undone_ns) / NS_PER_S

@@ -1,0 +1,7 @@
+from typing import Literal
+
+from gradwave.harness.settings.networks import NetworkSettings
+
+
+class FadingSettings(NetworkSettings):
+    kind: Literal["fading"] = "fading"

@@ -1,0 +1,119 @@
+"""The settings of one point of a study: everything that decides a run but its repetition."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+
+from gradwave.harness.errors import suggest
+from gradwave.harness.references import Reference
+from gradwave.harness.settings.algorithms import AlgorithmSettings, OwnAlgorithmSettings, TrafficSettings
+from gradwave.harness.settings.base import Section, UnknownKeyError, Whole
+from gradwave.harness.settings.cocoa import CocoaSettings
+from gradwave.harness.settings.fading import FadingSettings
+from gradwave.harness.settings.federated import FedAsyncSettings, FedAvgSettings, FedBuffSettings, FedProxSettings
+from gradwave.harness.settings.messages import MessagesSettings
+from gradwave.harness.settings.multitask import MultitaskSettings
+from gradwave.harness.settings.networks import LinksSettings, NetworkSettings
+from gradwave.harness.settings.sections import ControllerSettings, MeasureSettings, StopSettings
+from gradwave.harness.settings.task import TaskSettings
+from gradwave.harness.settings.wifi import WifiSettings
+from gradwave.harness.settings.windowed_gd import WindowedGdSettings
+from gradwave.harness.settings.workers import WorkersSettings
+
+KINDS: dict[str, dict[str, type[Section]]] = {
+    "algorithm": {
+        "windowed_gd": WindowedGdSettings,
+        "fedavg": FedAvgSettings,
+        "fedprox": FedProxSettings,
+        "fedasync": FedAsyncSettings,
+        "fedbuff": FedBuffSettings,
+        "cocoa": CocoaSettings,
+        "multitask": MultitaskSettings,
+        "none": TrafficSettings,
+    },
+    "network": {
+        "wifi": WifiSettings,
+        "fading": FadingSettings,
+        "links": LinksSettings,
+    },
+}
+"""The sections whose keys depend on their `kind`. The first kind is the default."""
+
+STUDY_KEYS = ("repetitions", "first_repetition", "sweep", "cases")
+
+
+def schema_of(section: str, table: dict[str, Any]) -> type[Section] | None:
+    """The schema that the table's `kind` selects, if it is a known one."""
+    kinds = KINDS[section]
+    kind = table.get("kind", next(iter(kinds)))
+    if isinstance(kind, str) and kind in kinds:
+        return kinds[kind]
+    is_own = (".py" in kind or kind.startswith("live:")) if isinstance(kind, str) else callable(kind)
+    return OwnAlgorithmSettings if section == "algorithm" and is_own else None
+
+
+class RunSettings(Section):
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 1
+    """With the repetition, it decides every random draw."""
+    task: TaskSettings = Field(default_factory=TaskSettings)
+    workers: WorkersSettings = Field(default_factory=WorkersSettings)
+    algorithm: SerializeAsAny[AlgorithmSettings] = Field(default_factory=WindowedGdSettings)
+    messages: MessagesSettings = Field(default_factory=MessagesSettings)
+    network: SerializeAsAny[NetworkSettings] = Field(default_factory=WifiSettings)
+    controller: ControllerSettings = Field(default_factory=ControllerSettings)
+    stop: StopSettings = Field(default_factory=StopSettings)
+    measure: MeasureSettings = Field(default_factory=MeasureSettings)
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        known = {name: name for name in (*cls.model_fields, *STUDY_KEYS)}
+        for section, field in cls.model_fields.items():
+            for schema in KINDS[section].values() if section in KINDS else [field.annotation]:
+                if key in getattr(schema, "model_fields", ()):
+                    return f"unknown key; it belongs under [{section}], as {section}.{key}"
+        return f"unknown key; {suggest(key, known)}"
+
+    @field_validator("algorithm", "network", mode="before")
+    @classmethod
+    def _choose_kind(cls, table: Any, info: ValidationInfo) -> Any:
+        if not isinstance(table, dict):
+            return table
+        section = str(info.field_name)
+        kinds, schema = KINDS[section], schema_of(section, table)
+        if schema is None:
+            raise UnknownKeyError("kind", f"{table['kind']!r} is not known; {suggest(str(table['kind']), kinds)}")
+        for key in table.keys() - schema.model_fields.keys():
+            if owners := [f'"{kind}"' for kind, other in kinds.items() if key in other.model_fields]:
+                kind = table.get("kind", next(iter(kinds)))
+                raise UnknownKeyError(
+                    key, f'not available with {section}.kind = "{kind}"; remove it, or use {" or ".join(owners)}'
+                )
+        return schema.model_validate(table, context=info.context)
+
+    @model_validator(mode="after")
+    def _settle_sections(self) -> Self:
+        for _, section in self:
+            if isinstance(section, Section):
+                section.settle(self)
+        return self
+
+    @property
+    def trains(self) -> bool:
+        return self.task.train and self.algorithm.kind != "none"
+
+    def stored(self) -> dict[str, Any]:
+        """The resolved settings as plain data, which read back as the same settings."""
+        return self.model_dump(exclude_none=True)
+
+    def references(self) -> dict[str, Reference]:
+        """The user's files and live objects, by key."""
+        return dict(_references("", self))
+
+
+def _references(key: str, value: object) -> Iterator[tuple[str, Reference]]:
+    if isinstance(value, Reference):
+        yield key, value
+    elif isinstance(value, BaseModel | list):
+        for name, item in value if isinstance(value, BaseModel) else enumerate(value):
+            yield from _references(f"{key}.{name}".lstrip("."), item)

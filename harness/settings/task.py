@@ -1,0 +1,86 @@
+"""What is learned: the data, the model, and who holds which samples."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field, PlainValidator
+
+from gradwave.harness.errors import InputError
+from gradwave.harness.references import Reference
+from gradwave.harness.settings.base import AS_LABEL, Count, Section, check_length, is_number, own
+
+if TYPE_CHECKING:
+    from gradwave.harness.settings.run import RunSettings
+
+DATASETS = ("digits", "mnist", "fashion-mnist", "spambase")
+MODELS = ("logistic", "linear", "mlp", "mnist_ffn", "mnist_cnn", "fashion_cnn")
+
+
+def _is_count(value: Any) -> bool:
+    return is_number(value) and value >= 1 and value == int(value)
+
+
+def _partition(value: Any) -> str | dict[str, Any]:
+    match value:
+        case "iid" | "shards":
+            return str(value)
+        case {"dirichlet": alpha, **rest} if not rest and is_number(alpha) and alpha > 0:
+            return {"dirichlet": float(alpha)}
+        case {"shards": count, **rest} if not rest and _is_count(count):
+            return {"shards": int(count)}
+        case {"sizes": [*sizes], **rest} if not rest and all(map(_is_count, sizes)):
+            return {"sizes": [int(size) for size in sizes]}
+    raise ValueError(
+        f'{value!r} is not a partition; give "iid", "shards", {{shards = 2}}, {{dirichlet = 0.1}} '
+        "or {sizes = [...]}, with numbers above 0"
+    )
+
+
+def _is_label(value: Any) -> bool:
+    return isinstance(value, str | int) and not isinstance(value, bool)
+
+
+def _classes(value: Any) -> list[int | str]:
+    if not isinstance(value, list) or not all(map(_is_label, value)) or not 2 <= len(set(value)) == len(value):
+        raise ValueError(f"{value!r} is not a list of two or more different labels, such as [0, 1]")
+    return value
+
+
+def _column(value: Any) -> str | int:
+    if not _is_label(value):
+        raise ValueError(f"{value!r} is not a column's name or number")
+    return value  # type: ignore[no-any-return]
+
+
+class TaskSettings(Section):
+    dataset: Annotated[str | Reference, own(*DATASETS, files=True), AS_LABEL] = "digits"
+    """`digits`, `mnist`, `fashion-mnist`, `spambase`, a data file, or your own data set."""
+    classes: Annotated[list[int | str], PlainValidator(_classes)] | None = None
+    """Keep only these labels. They are numbered from 0 in this order."""
+    label: Annotated[str | int, PlainValidator(_column)] | None = None
+    """A table's label column. By default the one named `label`, or else the last."""
+    samples: Count | None = None
+    """Train on this many samples, a fixed random subset. By default all."""
+    test_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The share held out for testing, where the data has no test set of its own."""
+    scale: Literal["none", "standard", "max"] | None = None
+    """How each feature is scaled. By default `standard` for tables and `none` for the rest."""
+    regression: bool | None = None
+    """Whether the labels are quantities. By default they are if any is not whole."""
+    model: Annotated[str | Reference, own(*MODELS), AS_LABEL] = "logistic"
+    """`logistic`, `linear`, `mlp`, `mnist_ffn`, `mnist_cnn`, `fashion_cnn`, or your own module."""
+    loss: Annotated[str | Reference, own(), AS_LABEL] | None = None
+    """Your own `loss(outputs, targets)`, a mean over the batch. By default cross-entropy or squared error."""
+    partition: Annotated[str | dict[str, Any], PlainValidator(_partition)] = "iid"
+    """`"iid"`, `"shards"`, `{shards = 2}`, `{dirichlet = 0.1}` or `{sizes = [...]}`."""
+    train: bool = True
+    """`false` times the messages without training."""
+    device: Annotated[str, Field(pattern=r"^(cpu|auto|cuda(:\d+)?)$")] = "cpu"
+    """Where torch computes: `cpu`, `cuda`, `cuda:1`, or `auto` for a GPU if there is one."""
+    threads: Annotated[Count, Field(le=1024)] = 1
+    """Torch threads for each run. The count changes the rounding, so it does not follow `--jobs`."""
+
+    def settle(self, run: "RunSettings") -> None:
+        if isinstance(self.partition, dict):
+            check_length("task.partition.sizes", self.partition.get("sizes"), run.workers.count)
+        if self.samples is not None and self.samples < run.workers.count:
+            raise InputError(f"task.samples: {self.samples} is too few for {run.workers.count} workers")

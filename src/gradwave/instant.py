@@ -1,0 +1,40 @@
+"""The same training on an instant network, which the plot sets beside a run's loss by round."""
+
+from collections.abc import Iterator
+
+from gradwave.experiment import Experiment, Point
+from gradwave.harness.settings.networks import LinksSettings
+from gradwave.harness.settings.sections import ControllerSettings, StopSettings
+from gradwave.store import files
+from gradwave.store.merge import Run, merge
+from gradwave.store.results import Results
+
+
+def instant_twins(experiment: Experiment, results: Results, count: int) -> dict[int, Point]:
+    """A twin for each of the first points that train. Those that differ only in their network share one.
+
+    It stops after as many rounds as the longest run: a time limit means nothing on a network that takes no time.
+    """
+    rounds = results.table("runs", ["rounds"])["rounds"].max()
+    twins = {}
+    for index, point in enumerate(experiment.points[:count]):
+        settings = point.settings
+        if settings.trains and settings.measure.every and settings.algorithm.has_instant_twin and rounds >= 1:
+            changes = {
+                "network": LinksSettings(),
+                "controller": ControllerSettings(),
+                "stop": StopSettings(rounds=int(rounds)),
+                "workers": settings.workers.model_copy(update={"absences": []}),
+                "measure": settings.measure.model_copy(update={"gradient_noise": False, "transfers": False}),
+            }
+            is_instant = settings.network == LinksSettings() and not settings.workers.absences
+            twins[index] = point if is_instant else Point(settings.model_copy(update=changes))
+    return twins
+
+
+def write_instant_table(twins: dict[int, Point], repetition: int, results: Results) -> None:
+    def runs() -> Iterator[Run]:
+        for index, twin in twins.items():
+            yield {"point": index, "repetition": repetition}, files.run_name(twin.id, repetition)
+
+    merge(results.folder, runs, {"rounds": results.folder / "instant.parquet"})

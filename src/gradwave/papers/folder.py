@@ -1,0 +1,72 @@
+"""The folder of a reproduction: a study in each subfolder, and the figures and verdicts beside them."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from gradwave.analysis.overview import save_png
+from gradwave.analysis.statistics import Claim, claims_table
+from gradwave.experiment import read_experiment
+from gradwave.harness.errors import InputError
+from gradwave.store import files
+from gradwave.store.results import Results
+from gradwave.study import conduct
+
+_MARK = ".gradwave-reproduction"
+
+
+class PaperFolder:
+    def __init__(self, path: Path, paper: str, quick: bool, jobs: int) -> None:
+        self.path, self.quick, self.jobs = path, quick, jobs
+        mark, purpose = path / _MARK, paper + (" --quick" if quick else "")
+        try:
+            held = mark.read_text(errors="replace") if mark.exists() else ""
+            if held not in ("", purpose):
+                raise InputError(f"--out: {path} holds the reproduction of {held}; name a new folder")
+            if not mark.exists() and path.exists() and any(path.iterdir()):
+                raise InputError(f"--out: {path} holds other files; name a new or empty folder")
+            path.mkdir(parents=True, exist_ok=True)
+            mark.write_text(purpose)
+        except OSError as error:
+            raise InputError(f"--out: cannot use {path} ({error.strerror}); name another folder") from None
+
+    def study(self, name: str, experiment: dict[str, Any]) -> Results:
+        """Run what the named study still lacks."""
+        checked = dataclasses.replace(read_experiment(experiment), name=name, notices=[])
+        conduct(checked, self.path / name, self.jobs, plot=False, progress=True).raise_failures()
+        return Results(self.path / name)
+
+    def save_figure(self, name: str, figure: Figure) -> None:
+        with files.atomically(self.path / f"{name}.png") as draft:
+            save_png(figure, draft)
+        with files.atomically(self.path / f"{name}.pdf") as draft:
+            figure.savefig(draft, format="pdf")
+
+    def save_table(self, name: str, table: pd.DataFrame) -> None:
+        files.write(self.path / f"{name}.csv", table.to_csv(index=False).encode())
+
+    def conclude(self, claims: Iterable[Claim]) -> None:
+        """Print the verdicts, and store them as CSV and as the Markdown table that the manual shows."""
+        judged = list(claims)
+        self.save_table("verdicts", claims_table(judged))
+        header = ("Claim", "Measured [95% interval]", "Verdict")
+        rows = [(claim.claim, _measured(claim), str(claim.verdict)) for claim in judged]
+        lines = [header, ("---",) * len(header), *rows]
+        files.write(self.path / "verdicts.md", "".join(f"| {' | '.join(line)} |\n" for line in lines).encode())
+        table = Table(*header, box=box.SIMPLE_HEAD)
+        for row in rows:
+            table.add_row(*row)
+        Console(markup=False, highlight=False, emoji=False).print(table)
+        print(f"Figures and tables: {self.path}")
+
+
+def _measured(claim: Claim) -> str:
+    value, low, high = claim.measured.value, claim.measured.low, claim.measured.high
+    return f"{value:.4g}" + ("" if low == high else f" [{low:.4g}, {high:.4g}]")

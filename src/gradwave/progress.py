@@ -1,0 +1,62 @@
+"""One progress bar for a whole study, on standard error."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from rich import progress
+from rich.console import Console
+
+_DAY_S = 86_400
+_ESTIMATE_AFTER_S = 20
+
+
+@contextlib.contextmanager
+def progress_bar(title: str, runs: int, show: bool) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the number of runs done, with a share for those under way.
+
+    Without a terminal, as in a cluster's log, it prints a line at each tenth of a long study.
+    """
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    live = console.is_terminal or console.is_jupyter
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("left"),
+    )
+    bar = progress.Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not (show and live),
+        refresh_per_second=4,
+        speed_estimate_period=600,
+        redirect_stdout=False,
+    )
+    task = bar.add_task(title, total=runs)
+    first: tuple[float, float] | None = None
+    tenths, warned = 0, False
+
+    def report(done: float) -> None:
+        nonlocal first, tenths, warned
+        bar.update(task, completed=done)
+        first = first or (time.monotonic(), done)  # Timed from here, so that start-up is not counted.
+        elapsed_s = time.monotonic() - first[0]
+        if elapsed_s < _ESTIMATE_AFTER_S or done <= first[1]:
+            return
+        left_s = (runs - done) * elapsed_s / (done - first[1])
+        if left_s > _DAY_S and not warned:
+            warned = True
+            console.print(
+                f"At this pace the study takes {left_s / _DAY_S:.1f} more days. Ctrl-C keeps the finished runs; "
+                "more --jobs or fewer repetitions shorten it."
+            )
+        if show and not live and int(10 * done / runs) > tenths:
+            tenths = int(10 * done / runs)
+            console.print(f"{title}: {int(done)} of {runs} runs, about {left_s:.0f} s left")
+
+    with bar if show and live else contextlib.nullcontext():
+        yield report

@@ -1,0 +1,64 @@
+"""One run, from its settings to its stored form. This is what a child process does."""
+
+import contextlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from gradwave.harness.errors import InputError
+from gradwave.harness.network import Network
+from gradwave.harness.references import Reference
+from gradwave.harness.runtime import Program, Runtime
+from gradwave.harness.seeds import Seeds
+from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.tables import tables_of
+from gradwave.store.parts import RunFiles, encode_tables
+
+# By name, so that a run imports only what it uses: traffic alone needs no torch, and links no ns-3.
+PROGRAMS = {
+    "none": "gradwave.harness.traffic_only:TrafficOnly",
+    "windowed_gd": "gradwave.training.algorithms.windowed_gd:WindowedGd",
+    "fedavg": "gradwave.training.algorithms.fedavg:FedAvg",
+    "fedprox": "gradwave.training.algorithms.fedprox:FedProx",
+    "fedasync": "gradwave.training.algorithms.fedasync:FedAsync",
+    "fedbuff": "gradwave.training.algorithms.fedbuff:FedBuff",
+    "cocoa": "gradwave.training.algorithms.cocoa:Cocoa",
+    "multitask": "gradwave.training.algorithms.multitask:Multitask",
+}
+NETWORKS = {
+    ("links", None): "gradwave.harness.links:build",
+    ("wifi", "ns3"): "gradwave.ns3_scripts.wifi:build",
+    ("wifi", "fast"): "gradwave.harness.fast_wifi:build",
+    ("fading", "ns3"): "gradwave.ns3_scripts.fading:build",
+    ("fading", "fast"): "gradwave.harness.fast_fading:build",
+}
+
+
+def build_network(settings: RunSettings, seeds: Seeds) -> Network:
+    build = pkgutil.resolve_name(NETWORKS[settings.network.kind, getattr(settings.network, "engine", None)])
+    return build(settings, seeds)  # type: ignore[no-any-return]
+
+
+def build_program(settings: RunSettings, seeds: Seeds) -> Program:
+    kind = settings.algorithm.kind
+    program: Any
+    if isinstance(kind, Reference):
+        from gradwave.training.algorithms.base import Algorithm
+
+        program = kind.load("algorithm.kind")
+        if not (isinstance(program, type) and issubclass(program, Algorithm)):
+            raise InputError(f"algorithm.kind: {kind.label} must be a subclass of gradwave.Algorithm")
+    else:
+        program = pkgutil.resolve_name(PROGRAMS[kind])
+    return program(settings, seeds)  # type: ignore[no-any-return]
+
+
+def simulate(settings: RunSettings, repetition: int, on_progress: Callable[[float], None] | None = None) -> RunFiles:
+    seeds = Seeds(settings.seed, repetition)
+    seeds.seed_globals("start")
+    with contextlib.closing(build_network(settings, seeds)) as network:
+        runtime = Runtime(settings, seeds, network, build_program(settings, seeds), on_progress)
+        runtime.run()
+        tables = encode_tables(tables_of(runtime))
+    weights = [track.learner.export(track.model) for track in runtime.recorder.tracks.values()]
+    return RunFiles(tables, weights, getattr(network, "pcap", None))

@@ -1,0 +1,1 @@
+"""The results folder: writing it safely, and reading it back."""

@@ -1,0 +1,86 @@
+"""A part: the tables of one run, as a zip of Arrow files. A run is finished once its part exists."""
+
+import io
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from gradwave.harness.errors import InputError
+
+_INT, _FLOAT, _TEXT = pa.int64(), pa.float64(), pa.string()
+CORE_COLUMNS: dict[str, dict[str, Any]] = {
+    "runs": {
+        "stop_reason": _TEXT,
+        "rounds": _INT,
+        "time_s": _FLOAT,
+        "loss": _FLOAT,
+        "accuracy": _FLOAT,
+        "background_bps": _FLOAT,
+    },
+    "rounds": {
+        "round": _INT,
+        "updated": pa.bool_(),
+        "time_s": _FLOAT,
+        "loss": _FLOAT,
+        "accuracy": _FLOAT,
+        "received": _INT,
+        "queue_packets": _FLOAT,
+    },
+    "transfers": {
+        "round": _INT,
+        "src": _INT,
+        "dst": _INT,
+        "purpose": _TEXT,
+        "size_bytes": _INT,
+        "sent_s": _FLOAT,
+        "delivered_s": _FLOAT,
+        "outcome": _TEXT,
+    },
+    "workers": {"worker": _INT, "samples": _INT, "updates_used": _INT},
+}
+"""The columns that a table has even when it is empty. Networks and algorithms add theirs."""
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    """What a child sends back.
+
+    Attributes:
+        weights: A safetensors file for each row of its `runs` table, where something was trained.
+    """
+
+    part: bytes
+    weights: list[bytes | None]
+    pcap: bytes | None = None
+
+
+def encode_tables(tables: dict[str, dict[str, list[Any]]]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, columns in tables.items():
+            table = pa.table({key: _array(key, values, CORE_COLUMNS[name].get(key)) for key, values in columns.items()})
+            with archive.open(f"{name}.arrow", "w", force_zip64=True) as file:
+                sink = pa.BufferOutputStream()
+                with pa.ipc.new_stream(sink, table.schema) as writer:
+                    writer.write_table(table)
+                file.write(sink.getvalue())
+    return buffer.getvalue()
+
+
+def _array(key: str, values: list[Any], type: Any) -> Any:
+    try:
+        return pa.array(values, type)
+    except (pa.ArrowException, OverflowError) as error:
+        raise InputError(f"algorithm.kind: the values of column {key!r} are not of one type ({error})") from None
+
+
+def read_part(path: Path) -> dict[str, Any] | None:
+    """The Arrow tables by name, or None if the file is missing or fails its checksums."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {name: pa.ipc.open_stream(archive.read(f"{name}.arrow")).read_all() for name in CORE_COLUMNS}
+    except Exception:  # Damage surfaces as any of a dozen errors, from zipfile, zlib or Arrow.
+        return None

@@ -1,0 +1,136 @@
+"""Stored results, as users read them."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gradwave.harness.errors import InputError, suggest
+from gradwave.store import files
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import torch
+
+TABLES = ("runs", "rounds", "transfers", "workers")
+
+
+class Results:
+    """A study's tables, weights and settings. A table is read when it is first used.
+
+    Attributes:
+        folder: Where they are stored. Without `out`, a temporary folder that lasts as long as this object.
+        versions: Of gradwave, ns-3, torch and what else the results depend on.
+        points: Each point's case and swept values. The tables' `point` column counts through this list.
+        settings: Each point's resolved settings, in the same order.
+    """
+
+    def __init__(self, folder: Path, scratch: "tempfile.TemporaryDirectory[str] | None" = None) -> None:
+        self.folder = folder.absolute()
+        self._manifest = manifest = files.read_manifest(folder)
+        self.name: str = manifest["name"]
+        self.format_version: int = manifest["format_version"]
+        self.versions: dict[str, str] = manifest["versions"]
+        self.points: list[dict[str, Any]] = [point["columns"] for point in manifest["points"]]
+        self.settings: list[dict[str, Any]] = [point["settings"] for point in manifest["points"]]
+        self._scratch = [scratch]
+        self._tables = self.folder
+        if not manifest["finished"]:
+            # A study that is running or was interrupted: show the runs that it has, and write nothing there.
+            drafts = tempfile.TemporaryDirectory(prefix="gradwave-")
+            self._scratch.append(drafts)
+            self._tables = Path(drafts.name)
+            write_tables(self.folder, self._tables)
+
+    def __repr__(self) -> str:
+        return f"<gradwave.Results of {self.name!r} in {self.folder}>"
+
+    @cached_property
+    def runs(self) -> "pd.DataFrame":
+        return self.table("runs")
+
+    @cached_property
+    def rounds(self) -> "pd.DataFrame":
+        return self.table("rounds")
+
+    @cached_property
+    def transfers(self) -> "pd.DataFrame":
+        return self.table("transfers")
+
+    @cached_property
+    def workers(self) -> "pd.DataFrame":
+        return self.table("workers")
+
+    def table(self, name: str, columns: list[str] | None = None, **where: Any) -> "pd.DataFrame":
+        """Part of a table, for those too large to read whole: `table("transfers", point=0, repetition=3)`."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        if name not in (*TABLES, "instant"):
+            raise InputError(f"there is no table {name!r}; {suggest(name, TABLES)}")
+        path = self._tables / f"{name}.parquet"
+        try:
+            known = pq.read_schema(path).names
+            for column in (*(columns or ()), *where):
+                if column not in known:
+                    raise InputError(f"{name} has no column {column!r}; {suggest(column, known)}")
+            filters = [(key, "==", value) for key, value in where.items()] or None
+            return pq.read_table(path, columns=columns, filters=filters).to_pandas()
+        except (OSError, pa.ArrowInvalid):
+            raise InputError(
+                f"{path}: missing or damaged; the study's command writes it again, from its runs"
+            ) from None
+
+    def weights(self, run: int | Mapping[str, Any] | None = None, /, **where: Any) -> "dict[str, torch.Tensor]":
+        """The state dict that one run returned, for `module.load_state_dict`.
+
+        Name the run by its row in `runs`, or by columns: `weights(repetition=3, case="controlled")`,
+        `weights({"network.background_load": 0.2})`. A study of one run needs neither.
+        """
+        import safetensors.torch
+
+        runs = chosen = self.table("runs")
+        if isinstance(run, Mapping):
+            where = {**run, **where}
+        elif run is not None:
+            chosen = runs[runs.index == run]
+        for column, value in where.items():
+            if column not in runs:
+                raise InputError(f"weights: runs has no column {column!r}; {suggest(column, runs.columns)}")
+            chosen = chosen[chosen[column] == value]
+        if len(chosen) != 1:
+            keys = [key for key in (*self.points[0], "repetition", "task") if key in runs and runs[key].nunique() > 1]
+            raise InputError(f"weights: {len(chosen)} runs match; choose one by its row, or by {keys}")
+        point, repetition = chosen["point"].item(), chosen["repetition"].item()
+        tasks = runs.index[(runs["point"] == point) & (runs["repetition"] == repetition)]
+        name = files.run_name(self._manifest["points"][point]["id"], repetition)
+        path = files.weights_path(self.folder, name, tasks.get_loc(chosen.index[0]))
+        try:
+            return safetensors.torch.load(path.read_bytes())
+        except FileNotFoundError:
+            raise InputError(f"weights: that run trained nothing, or {path} was removed") from None
+        except (OSError, safetensors.SafetensorError):
+            raise InputError(f"{path}: damaged; the study's command makes that run again") from None
+
+
+def load(folder: str | os.PathLike[str]) -> Results:
+    """Open stored results. Nothing in them is unpickled or executed."""
+    return Results(Path(folder))
+
+
+def write_tables(folder: Path, destination: Path) -> None:
+    """Merge the runs that the folder's manifest lists."""
+    from gradwave.store.merge import Run, merge
+
+    manifest = files.read_manifest(folder)
+    first = manifest["first_repetition"]
+
+    def runs() -> Iterator[Run]:
+        for index, point in enumerate(manifest["points"]):
+            for repetition in range(first, first + manifest["repetitions"]):
+                columns = {"point": index, **point["columns"], "repetition": repetition}
+                yield columns, files.run_name(point["id"], repetition)
+
+    merge(folder, runs, {name: destination / f"{name}.parquet" for name in TABLES})

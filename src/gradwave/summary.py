@@ -1,0 +1,68 @@
+"""What `gradwave run` prints at its end."""
+
+import json
+import math
+from collections import Counter
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from gradwave.harness.stored import point_label
+from gradwave.store.results import Results
+from gradwave.study import PLOT, Tally
+
+_MOST_ROWS = 30
+_MOST_NOTES = 5
+_COLUMNS = {
+    "rounds": ("rounds", "{:.5g}"),
+    "updates": ("updates", "{:.5g}"),
+    "time_s": ("time", "{:.4g} s"),
+    "loss": ("loss", "{:.4g}"),
+    "accuracy": ("accuracy", "{:.1%}"),
+    "background_mbps": ("background", "{:.3g} Mb/s"),
+    "energy_j": ("energy", "{:.4g} J"),
+}
+
+
+def print_json(results: Results) -> None:
+    """The `runs` table as a list of records. JSON has no NaN or infinity, so those are null."""
+    records = [
+        {key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in row.items()}
+        for row in results.runs.to_dict("records")
+    ]
+    print(json.dumps(records, indent=1))
+
+
+def print_summary(results: Results, folder: Path, tally: Tally) -> None:
+    runs = results.runs
+    if runs["background_bps"].any():
+        runs = runs.assign(background_mbps=runs["background_bps"] / 1e6)
+    shown = {key: form for key, form in _COLUMNS.items() if key in runs and runs[key].notna().any()}
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.add_column("", overflow="fold")
+    for title, _ in shown.values():
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column("stopped by")
+    groups = runs.groupby(["point", "task"] if "task" in runs else ["point"], dropna=False, sort=False)
+    for (point, *task), group in list(groups)[:_MOST_ROWS]:
+        label = ", ".join(filter(None, [point_label(results.points[point]), *(t for t in task if isinstance(t, str))]))
+        means = [(form, group[key].mean()) for key, (_, form) in shown.items()]
+        cells = ["" if math.isnan(mean) else form.format(mean) for form, mean in means]
+        table.add_row(label or results.name, *cells, ", ".join(group["stop_reason"].unique()))
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)
+    if groups.ngroups > _MOST_ROWS:
+        print(f"... and {groups.ngroups - _MOST_ROWS} more")
+    if (repetitions := runs["repetition"].nunique()) > 1:
+        print(f"Means of {repetitions} repetitions.")
+    notes = Counter(note for text in runs["notes"].dropna() for note in text.splitlines())
+    for note, count in notes.most_common(_MOST_NOTES):
+        print(f"Note{f' ({count} of {len(runs)} runs)' if len(runs) > 1 else ''}: {note}")
+    print(f"\nResults: {folder}" + (f" ({tally.kept} runs were there, {tally.made} are new)" if tally.kept else ""))
+    if (folder / PLOT).exists():
+        print(f"Plot:    {folder / PLOT}")

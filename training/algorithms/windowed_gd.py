@@ -1,0 +1,147 @@
+"""Algorithm 1 of the CSMA/CA paper: gradient descent on whatever arrives within a window.
+
+An iteration is one model sent out. It lasts one window, or more where `min_gradients` or the
+cost-based stop asks for them. Each window is a round.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Generator
+from typing import Any
+
+import simpy
+from torch import Tensor
+
+from gradwave.harness.messages import Message, Sent
+from gradwave.harness.node import Node, Process
+from gradwave.harness.seeds import Seeds
+from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.settings.windowed_gd import WindowedGdSettings
+from gradwave.training.algorithms.base import Algorithm, Update, mean_loss
+
+
+class WindowedGd(Algorithm):
+    def __init__(self, settings: RunSettings, seeds: Seeds) -> None:
+        super().__init__(settings, seeds)
+        assert isinstance(settings.algorithm, WindowedGdSettings)
+        self._own = settings.algorithm
+        self._computed: dict[tuple[int, int], tuple[float, Tensor]] = {}
+
+    def server(self, node: Node) -> Process:
+        own, task, rule = self._own, self.task, self.settings.stop.rule
+        learning_rate = own.learning_rate or (task.default_learning_rate() if task.trains else 0.0)
+        node.summarize(learning_rate=learning_rate, uplink_s=0.0)
+        weights = best_weights = task.initial
+        least_cost, misses, uplink_s, round = math.inf, 0, 0.0, 0
+
+        for iteration in itertools.count(1):
+            first_round, lacking = round + 1, tuple(node.workers)
+            self._computed.clear()
+            usable: dict[tuple[int, int], Message] = {}
+            updates: dict[tuple[int, int], Update] = {}
+            while True:
+                round += 1
+                model = self.send_model(node, weights, lacking, first_round)
+                yield model.done()
+                lacking, opened_s, had = model.lost, node.now_s, len(usable)
+                stale = yield from self._window(node, first_round, usable)
+                latency_s = node.now_s - opened_s
+                uplink_s += latency_s
+                fresh = sorted(key for key in usable if key[0] == first_round)
+
+                cost, improved = None, False
+                if task.trains:
+                    updates |= {key: self.read_update(usable[key]) for key in usable if key not in updates}
+                if task.trains and fresh:
+                    loss = mean_loss([updates[key] for key in fresh])
+                    cost = own.cost_weight * uplink_s + (1 - own.cost_weight) * loss
+                enough = len(usable) >= own.min_gradients
+                if cost is not None and cost < least_cost and enough:
+                    least_cost, best_weights, misses, improved = cost, weights, 0, True
+                    node.summarize(best_iteration=iteration, best_cost=cost)
+                elif enough:
+                    misses += 1
+                exhausted = rule == "cost" and misses > own.patience
+                ends = enough and not exhausted and (rule != "cost" or improved or len(fresh) == len(node.workers))
+
+                norm = noise = None
+                if ends and updates:
+                    # In a fixed order, so that the rounding does not depend on who arrived first.
+                    gradient = self.mean(updates[key] for key in sorted(updates))
+                    norm = gradient[: task.layout.trainable].norm().item()
+                    noise = self._noise(node, weights, gradient, first_round, round)
+                    weights = task.step(weights, gradient, learning_rate)
+                for message in usable.values() if ends else ():
+                    node.use(message)
+                node.summarize(uplink_s=uplink_s)
+                node.record(
+                    weights,
+                    updated=ends and bool(usable),
+                    received=len(usable) - had,
+                    stale=stale,
+                    iteration=iteration,
+                    latency_s=latency_s,
+                    cost=cost,
+                    gradient_norm=norm,
+                    gradient_noise=noise,
+                )
+                if exhausted:
+                    node.finish("cost", best_weights)
+                if rule == "gradient_norm" and norm is not None and norm < own.tolerance:
+                    node.finish("gradient_norm")
+                if ends:
+                    break
+
+    def _window(
+        self, node: Node, first_round: int, usable: dict[tuple[int, int], Message]
+    ) -> Generator[simpy.Event, Any, int]:
+        """Add one window's gradients to `usable`, by (round, worker). Returns how many stale ones arrived."""
+        deadline_s, stale = node.now_s + self._own.window_s, 0
+        missing = len(node.workers) - sum(round == first_round for round, _ in usable)
+        while missing or not self._own.close_early:
+            message = yield node.recv(deadline_s)
+            if message is None:
+                break
+            if message.round == first_round:
+                missing -= 1
+            else:
+                stale += 1
+            if message.round == first_round or self._own.stale == "use":
+                usable[message.round, message.src] = message
+        return stale
+
+    def _noise(self, node: Node, weights: Tensor, received: Tensor, first_round: int, round: int) -> float | None:
+        """The squared distance of the received mean from the full gradient at the same weights (eq. 6)."""
+        measure = self.settings.measure
+        if not (measure.gradient_noise and measure.every and round % measure.every == 0):
+            return None
+        full = self.mean(
+            Update(gradient, self.task.samples(worker), loss)
+            for worker in node.workers
+            for loss, gradient in [self._gradient(worker, weights, first_round)]
+        )
+        return (full - received)[: self.task.layout.trainable].square().sum().item()
+
+    def _gradient(self, worker: int, weights: Tensor, round: int) -> tuple[float, Tensor]:
+        """Kept for the iteration, since the noise needs again the gradients that arrived."""
+        if (round, worker) not in self._computed:
+            self._computed[round, worker] = self.task.gradient(worker, weights, round)
+        return self._computed[round, worker]
+
+    def worker(self, node: Node) -> Process:
+        stale, samples = self._own.stale, self.task.samples(node.id)
+        last: Sent | None = None
+        while True:
+            model = yield node.recv()
+            if last is not None and last.pending:
+                if stale == "purge":
+                    last.cancel()
+                elif stale == "skip":
+                    continue
+            if node.unread:
+                continue  # A newer model is waiting already.
+            yield node.compute(samples)
+            if not (stale == "purge" and node.unread):
+                gradient = functools.partial(self._gradient, node.id, model.payload, model.round)
+                last = self.send_update(node, gradient, model.round)

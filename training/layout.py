@@ -1,0 +1,74 @@
+"""A module's state as one flat vector, which is what algorithms add, scale and send."""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+
+from gradwave.harness.errors import InputError
+
+_EXACT_IN_FLOAT32 = 2**20
+"""Well under 2**24, so that counters have room to grow."""
+
+
+class Layout:
+    """Trainable parameters come first, then persistent buffers.
+
+    A tied tensor has one place. Frozen parameters have none: every node holds them from the start.
+
+    Attributes:
+        size_bytes: Of the tensors in their own types.
+        trainable: How many leading entries are parameters.
+
+    >>> layout = Layout(nn.BatchNorm1d(3))
+    >>> layout.trainable, len(layout.read()), layout.size_bytes
+    (6, 13, 56)
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+        self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        persistent = module.state_dict().keys()
+        # By name, since a forward pass may put a new tensor in a buffer's place.
+        self._buffer_names = [name for name, _ in module.named_buffers() if name in persistent]
+        tensors = self.tensors()
+        if not self.parameters:
+            raise InputError("task.model: it has no parameter to train")
+        if any(tensor.is_complex() or tensor.is_sparse for tensor in tensors):
+            raise InputError("task.model: complex and sparse tensors are not supported; store them as real, dense ones")
+        self._counts = [tensor.numel() for tensor in tensors]
+        self.trainable = sum(self._counts[: len(self.parameters)])
+        self.size_bytes = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+        self.dtype = torch.float64 if any(map(_needs_float64, tensors)) else torch.float32
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.parameters, *map(self._module.get_buffer, self._buffer_names)]
+
+    @torch.no_grad()
+    def read(self) -> Tensor:
+        return self.join(self.tensors())
+
+    def join(self, tensors: list[Tensor]) -> Tensor:
+        return torch.cat([tensor.reshape(-1).to(self.dtype) for tensor in tensors])
+
+    @torch.no_grad()
+    def write(self, weights: Tensor) -> None:
+        for tensor, values in zip(self.tensors(), weights.split(self._counts), strict=True):
+            tensor.copy_((values if tensor.is_floating_point() else values.round()).view(tensor.shape))
+
+    def state_dict(self, weights: Tensor) -> dict[str, Tensor]:
+        """What `load_state_dict` takes, on the CPU. A tied tensor stands under each of its names."""
+        self.write(weights)
+        entries = self._module.state_dict().items()
+        return {name: value.cpu().contiguous().clone() for name, value in entries if isinstance(value, Tensor)}
+
+    def spans(self) -> list[tuple[int, int, torch.dtype]]:
+        """Each tensor's [start, end) in the vector, and its own type."""
+        ends = itertools.accumulate(self._counts)
+        return [(end - t.numel(), end, t.dtype) for end, t in zip(ends, self.tensors(), strict=True)]
+
+
+def _needs_float64(tensor: Tensor) -> bool:
+    if tensor.is_floating_point():
+        return tensor.dtype == torch.float64
+    return bool(tensor.numel()) and bool(tensor.double().abs().max() > _EXACT_IN_FLOAT32)
