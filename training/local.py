@@ -1,0 +1,72 @@
+"""A worker's minibatch training on its own examples."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from gradwave.training.data import Split
+from gradwave.training.task import Task
+
+MakeOptimizer = Callable[[list[nn.Parameter]], torch.optim.Optimizer]
+
+
+def train_locally(
+    task: Task,
+    split: Split,
+    weights: Tensor,
+    *,
+    optimizer: MakeOptimizer,
+    epochs: int,
+    batch_size: int,
+    draws: tuple[int, ...],
+    proximal_weight: float = 0.0,
+    max_samples: int | None = None,
+) -> tuple[float, Tensor]:
+    """Train from `weights` with a fresh optimizer. Returns the mean loss of the samples seen, and the new weights.
+
+    Args:
+        draws: Seeds the shuffling and dropout, so that they do not depend on the order of computing.
+        proximal_weight: FedProx's mu: adds mu / 2 times the squared distance from `weights` to what is minimized.
+        max_samples: Stop after exactly this many samples, over all epochs.
+    """
+    if not task.trains or not len(split) or max_samples == 0:
+        return float("nan"), weights
+    layout = task.layout
+    layout.write(weights)
+    task.module.train()
+    stepper = optimizer(layout.parameters)
+    anchors = [parameter.detach().clone() for parameter in layout.parameters] if proximal_weight else []
+    shuffler = torch.Generator().manual_seed(task.seeds.integer("shuffle", *draws))
+    task.seed_draws("local", *draws)
+    total, seen = 0.0, 0
+    for batch in batches(len(split), epochs, batch_size, shuffler, max_samples):
+        for parameter in layout.parameters:
+            parameter.grad = None
+        loss = task.loss(*task.forward(split, batch))
+        loss.backward()
+        for parameter, anchor in zip(layout.parameters, anchors, strict=False):
+            pull = (parameter.detach() - anchor).mul_(proximal_weight)
+            parameter.grad = pull if parameter.grad is None else pull.add_(parameter.grad)
+        stepper.step()
+        total, seen = total + loss.item() * len(batch), seen + len(batch)
+    return total / seen, layout.read()
+
+
+def batches(
+    count: int, epochs: int, batch_size: int, shuffler: torch.Generator, max_samples: int | None = None
+) -> Iterator[Tensor]:
+    """Example numbers, shuffled anew for each epoch.
+
+    A lone last example joins the batch before it, since batch normalization fails on one.
+
+    >>> [len(batch) for batch in batches(9, 2, 4, torch.Generator(), max_samples=15)]
+    [4, 5, 4, 2]
+    """
+    left = count * epochs if max_samples is None else min(max_samples, count * epochs)
+    while left:
+        order = torch.randperm(count, generator=shuffler)[:left]
+        left -= len(order)
+        starts = range(0, max(1, len(order) - (batch_size > 1)), batch_size)
+        yield from (order[start:end] for start, end in itertools.pairwise([*starts, len(order)]))
