@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from gradwave.harness.seeds import Seeds
-from gradwave.harness.settings.base import per_worker
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.states import ChangingDevice
 
 
 class Device(Protocol):
@@ -25,5 +25,7 @@ class SteadyDevice:
 
 def build_devices(settings: RunSettings, seeds: Seeds) -> list[Device]:
     """One device for each node. The server computes in no time."""
-    times_s = per_worker(settings.workers.sample_time_s, settings.workers.count)
-    return [SteadyDevice(seconds) for seconds in (0.0, *times_s)]
+    workers = settings.workers
+    if workers.profile:
+        return [SteadyDevice(0.0), *(ChangingDevice(settings, seeds, id) for id in range(1, workers.count + 1))]
+    return [SteadyDevice(seconds) for seconds in (0.0, *workers.sample_times_s)]

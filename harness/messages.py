@@ -13,7 +13,12 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class Delivery:
-    """A row of the `transfers` table. It holds no payload, so tensors are freed once they are read."""
+    """A row of the `transfers` table. It holds no payload, so tensors are freed once they are read.
+
+    Attributes:
+        competing: It is a download that the worker's state causes, which no algorithm sees.
+        columns: What the algorithm has added to the row.
+    """
 
     transfer: Transfer
     dst: int
@@ -22,6 +27,8 @@ class Delivery:
     sent_ns: int
     outcome: Outcome | None = None
     used_ns: int | None = None
+    competing: bool = False
+    columns: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """All that an algorithm sees of the world: messages and time."""
 
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import simpy
@@ -37,6 +37,7 @@ class Node:
         self._readers: deque[simpy.Event] = deque()
         self._computing: list[tuple[int, int]] = []
         self._computed_ns = 0
+        self._before_sending: Callable[[tuple[int, ...], int], None] | None = None
 
     @property
     def now_s(self) -> float:
@@ -83,6 +84,8 @@ class Node:
         if not size_bytes >= 1:
             raise InputError(f"algorithm.kind: a message of {size_bytes} bytes cannot be sent; the least is 1")
         purpose = purpose or ("model" if self.id == SERVER else "update")
+        if self._before_sending:
+            self._before_sending(dsts, round)
         return self._runtime.send(payload, self.id, dsts, int(size_bytes), purpose, units, round, task)
 
     def recv(self, deadline_s: float | None = None) -> simpy.Event:
@@ -118,6 +121,10 @@ class Node:
         """Note that an update has entered the model, for the `transfers` and `workers` tables."""
         self._runtime.use(message)
 
+    def describe(self, message: Message, **columns: Any) -> None:
+        """Set further columns of the message's row in the `transfers` table."""
+        message._delivery.columns = (message._delivery.columns or {}) | plain(columns)
+
     def record(
         self, model: Any, *, received: int = 0, updated: bool = True, task: str | None = None, **columns: Any
     ) -> None:
@@ -138,6 +145,18 @@ class Node:
             track = self._runtime.recorder.tracks[task]
             track.model, track.measured = model, None
         self._runtime.finish(reason)
+
+    @property
+    def open_tasks(self) -> list[str | None]:
+        """Those that have neither met a `[stop]` limit nor been closed."""
+        return [task for task, track in self._runtime.recorder.tracks.items() if not track.stop_reason]
+
+    def close_task(self, task: str | None, reason: str) -> None:
+        """End one task of several. The run ends with the last."""
+        track = self._runtime.recorder.tracks[task]
+        track.stop_reason = track.stop_reason or reason
+        if not self.open_tasks:
+            self._runtime.finish(reason)
 
     def _deliver(self, message: Message) -> None:
         if self._readers:

@@ -8,10 +8,11 @@ import heapq
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NoReturn, Protocol, cast
+from typing import Any, NoReturn, Protocol, cast, runtime_checkable
 
 import simpy
 
+from gradwave.harness.busy import BusyNode
 from gradwave.harness.clock import HORIZON_NS, NS_PER_S, to_ns
 from gradwave.harness.controllers import Controllers
 from gradwave.harness.devices import build_devices
@@ -37,6 +38,17 @@ class Program(Protocol):
     def server(self, node: Node) -> Process: ...
 
     def worker(self, node: Node) -> Process: ...
+
+
+BuildNetwork = Callable[[RunSettings, Seeds], Network]
+
+
+@runtime_checkable
+class Rehearsing(Protocol):
+    """A program that tries out the network first, in simulations of its own that take none of the run's time."""
+
+    def rehearse(self, build_network: BuildNetwork) -> None:
+        """Called before the run's network exists, since ns-3 holds one at a time."""
 
 
 class Clock(simpy.Environment):
@@ -65,7 +77,8 @@ class Runtime:
         self.network = network
         self.clock = Clock()
         self.workers = range(1, settings.workers.count + 1)
-        self.nodes = [Node(self, id, device) for id, device in enumerate(build_devices(settings, seeds))]
+        node_class = BusyNode if settings.workers.profile else Node
+        self.nodes = [node_class(self, id, device) for id, device in enumerate(build_devices(settings, seeds))]
         self.recorder = Recorder(settings, program.learners)
         self.controllers = None
         if settings.controller.kind != "none":
@@ -234,6 +247,17 @@ class Runtime:
         else:
             self.network.send(transfer)
             self._network_touched = True
+        return sent
+
+    def send_competing(self, worker: int, size_bytes: int, round: int) -> Sent:
+        """A download that is no part of the training. It crosses the network even where the downlink is instant."""
+        transfer = Transfer(next(self._ids), SERVER, (worker,), size_bytes, "data")
+        delivery = Delivery(transfer, worker, round, None, self.clock.now_ns, competing=True)
+        sent = self._under_way[transfer.id] = Sent(self, transfer.id, None, {worker: delivery})
+        if self.settings.measure.transfers:
+            self.deliveries.append(delivery)
+        self.network.send(transfer)
+        self._network_touched = True
         return sent
 
     def cancel(self, transfer_id: int) -> None:

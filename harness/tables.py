@@ -7,8 +7,11 @@ from gradwave.harness.clock import NS_PER_S
 from gradwave.harness.network import SERVER
 from gradwave.harness.recorder import Row
 from gradwave.harness.runtime import Runtime
+from gradwave.harness.states import unprofiled_models
 
 Columns = dict[str, list[Any]]
+
+_NO_COLUMNS: Row = {}
 
 
 def tables_of(runtime: Runtime) -> dict[str, Columns]:
@@ -79,6 +82,8 @@ def _warnings(runtime: Runtime) -> Iterable[str]:
         names = ", ".join(f"worker {worker}" for worker in cut_off[:10])
         more = f" and {len(cut_off) - 10} more" if len(cut_off) > 10 else ""
         yield f"Out of reach: {names}{more}. Messages were lost on the way, and no update ever arrived."
+    if runtime.settings.algorithm.kind != "none" and (models := unprofiled_models(runtime.settings)):
+        yield f"The profile was not measured on {', '.join(models)}, and gives its general speed. See gradwave profile."
     if runtime.stop_reason == "stalled":
         yield "The run stalled: it waits for a message that was lost or cannot get through, or its clock stands still."
     if runtime.stop_reason == "diverged":
@@ -96,7 +101,7 @@ def _transfers(runtime: Runtime) -> Columns:
         "round": [delivery.round for delivery in deliveries],
         "src": [delivery.transfer.src for delivery in deliveries],
         "dst": [delivery.dst for delivery in deliveries],
-        "purpose": [delivery.transfer.purpose for delivery in deliveries],
+        "purpose": ["competing" if delivery.competing else delivery.transfer.purpose for delivery in deliveries],
         "size_bytes": [delivery.transfer.size_bytes for delivery in deliveries],
         "sent_s": [delivery.sent_ns / NS_PER_S for delivery in deliveries],
         "delivered_s": [
@@ -117,4 +122,4 @@ def _transfers(runtime: Runtime) -> Columns:
     }
     if None not in runtime.recorder.tracks:
         columns["task"] = [delivery.task for delivery in deliveries]
-    return columns
+    return columns | _columns([delivery.columns or _NO_COLUMNS for delivery in deliveries])

@@ -1,9 +1,48 @@
-"""The data rates of each 802.11 standard, under the names that ns-3 gives their modes."""
+"""The rates and timing of each 802.11 standard, with the names that ns-3 gives their modes."""
 
-LEGACY = ("802.11b", "802.11a", "802.11g")
+import math
+from dataclasses import dataclass
 
-_DSSS_MBPS = (1, 2, 5.5, 11)
+MAC_OVERHEAD_BYTES = 36
+"""The MAC header (24), the LLC header (8) and the checksum (4)."""
+ACK_BYTES = 14
+
+
+@dataclass(frozen=True)
+class LegacyPhy:
+    """The timing of a standard that does not aggregate.
+
+    Attributes:
+        basic_mbps: An ACK goes at the highest of these that is not above the data's rate.
+        extension_us: The silence that ends an 802.11g frame.
+    """
+
+    mode_prefix: str
+    rates_mbps: tuple[float, ...]
+    basic_mbps: tuple[float, ...]
+    slot_us: int
+    sifs_us: int
+    min_window: int
+    preamble_us: int
+    symbol_us: int
+    service_bits: int
+    extension_us: int
+
+    def frame_us(self, frame_bytes: int, rate_bps: float) -> int:
+        symbols = math.ceil((8 * frame_bytes + self.service_bits) / (rate_bps / 1e6 * self.symbol_us))
+        return self.preamble_us + symbols * self.symbol_us + self.extension_us
+
+    def ack_us(self, rate_bps: float) -> int:
+        return self.frame_us(ACK_BYTES, 1e6 * max(mbps for mbps in self.basic_mbps if mbps * 1e6 <= rate_bps))
+
+
 _OFDM_MBPS = (6, 9, 12, 18, 24, 36, 48, 54)
+LEGACY_PHYS = {
+    "802.11b": LegacyPhy("Dsss", (1, 2, 5.5, 11), (1, 2), 20, 10, 31, 192, 1, 0, 0),
+    "802.11a": LegacyPhy("Ofdm", _OFDM_MBPS, (6, 12, 24), 9, 16, 15, 20, 4, 22, 0),
+    "802.11g": LegacyPhy("ErpOfdm", _OFDM_MBPS, (6, 12, 24), 9, 10, 15, 20, 4, 22, 6),
+}
+
 _BITS_PER_SUBCARRIER = (1 / 2, 1, 3 / 2, 2, 3, 4, 9 / 2, 5, 6, 20 / 3, 15 / 2, 25 / 3)
 """By modulation and coding scheme (MCS), after coding."""
 _SUBCARRIERS = {
@@ -25,10 +64,8 @@ def modes(standard: str, width_mhz: int = 20, streams: int = 1) -> dict[float, s
     >>> modes("802.11b")[5.5e6], modes("802.11ac", 80)[390e6]
     ('DsssRate5_5Mbps', 'VhtMcs9')
     """
-    if standard in LEGACY:
-        prefix = {"802.11b": "Dsss", "802.11a": "Ofdm", "802.11g": "ErpOfdm"}[standard]
-        rates_mbps = _DSSS_MBPS if standard == "802.11b" else _OFDM_MBPS
-        return {mbps * 1e6: f"{prefix}Rate{mbps}Mbps".replace(".", "_") for mbps in rates_mbps}
+    if phy := LEGACY_PHYS.get(standard):
+        return {mbps * 1e6: f"{phy.mode_prefix}Rate{mbps}Mbps".replace(".", "_") for mbps in phy.rates_mbps}
     prefix, count, symbol_ns = {
         "802.11n": ("Ht", 8, 4000),
         "802.11ac": ("Vht", 10, 4000),

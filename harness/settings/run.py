@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
-from gradwave.harness.errors import suggest
+from gradwave.harness.errors import InputError, suggest
 from gradwave.harness.references import Reference
 from gradwave.harness.settings.algorithms import AlgorithmSettings, OwnAlgorithmSettings, TrafficSettings
 from gradwave.harness.settings.base import Section, UnknownKeyError, Whole
@@ -13,7 +13,7 @@ from gradwave.harness.settings.cocoa import CocoaSettings
 from gradwave.harness.settings.fading import FadingSettings
 from gradwave.harness.settings.federated import FedAsyncSettings, FedAvgSettings, FedBuffSettings, FedProxSettings
 from gradwave.harness.settings.messages import MessagesSettings
-from gradwave.harness.settings.multitask import MultitaskSettings
+from gradwave.harness.settings.multitask import MultitaskSettings, SharedTaskSettings
 from gradwave.harness.settings.networks import LinksSettings, NetworkSettings
 from gradwave.harness.settings.sections import ControllerSettings, MeasureSettings, StopSettings
 from gradwave.harness.settings.task import TaskSettings
@@ -57,6 +57,8 @@ class RunSettings(Section):
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] = 1
     """With the repetition, it decides every random draw."""
     task: TaskSettings = Field(default_factory=TaskSettings)
+    tasks: list[SharedTaskSettings] | None = None
+    """The tasks of `algorithm.kind = "multitask"`. By default `[task]` alone."""
     workers: WorkersSettings = Field(default_factory=WorkersSettings)
     algorithm: SerializeAsAny[AlgorithmSettings] = Field(default_factory=WindowedGdSettings)
     messages: MessagesSettings = Field(default_factory=MessagesSettings)
@@ -73,6 +75,15 @@ class RunSettings(Section):
                 if key in getattr(schema, "model_fields", ()):
                     return f"unknown key; it belongs under [{section}], as {section}.{key}"
         return f"unknown key; {suggest(key, known)}"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _share_task_keys(cls, table: Any) -> Any:
+        """What `[task]` sets holds for each of `[[tasks]]`, so that one override or sweep reaches them all."""
+        match table:
+            case {"task": dict(common), "tasks": list(tasks)}:
+                return {**table, "tasks": [common | task if isinstance(task, dict) else task for task in tasks]}
+        return table
 
     @field_validator("algorithm", "network", mode="before")
     @classmethod
@@ -93,6 +104,8 @@ class RunSettings(Section):
 
     @model_validator(mode="after")
     def _settle_sections(self) -> Self:
+        if self.tasks is not None and self.algorithm.kind != "multitask":
+            raise InputError('tasks: only algorithm.kind = "multitask" takes several tasks; set that, or use [task]')
         for _, section in self:
             if isinstance(section, Section):
                 section.settle(self)
@@ -100,7 +113,12 @@ class RunSettings(Section):
 
     @property
     def trains(self) -> bool:
-        return self.task.train and self.algorithm.kind != "none"
+        return (self.tasks[0] if self.tasks else self.task).train and self.algorithm.kind != "none"
+
+    @property
+    def named_tasks(self) -> dict[str | None, TaskSettings]:
+        """By the name in the `task` column. The only task of most algorithms has none."""
+        return {task.name: task for task in self.tasks} if self.tasks else {None: self.task}
 
     def stored(self) -> dict[str, Any]:
         """The resolved settings as plain data, which read back as the same settings."""

@@ -8,12 +8,13 @@ from pydantic import Field, PlainValidator
 from gradwave.harness import wifi_rates
 from gradwave.harness.errors import InputError
 from gradwave.harness.references import Reference
-from gradwave.harness.settings.base import AS_LABEL, Count, Options, Section, Whole, is_number, own
+from gradwave.harness.settings.base import AS_LABEL, Count, Options, Section, is_number, own
 from gradwave.harness.settings.networks import Capability, NetworkSettings
 
 if TYPE_CHECKING:
     from gradwave.harness.settings.run import RunSettings
 
+RETRY_LIMIT = "ns3::WifiMac::FrameRetryLimit"
 MAX_LOAD = 100
 MAX_PAYLOAD_BYTES = 2296
 """The largest MSDU, less the LLC header."""
@@ -48,11 +49,11 @@ def _positions(points: Any) -> list[list[float]]:
 class RadioPower(Section):
     """The defaults are those of ns-3's `WifiRadioEnergyModel` at 3 V."""
 
-    transmit: Annotated[float, Field(ge=0, le=1e6)] = 1.14
+    transmit: Annotated[float, Field(ge=1e-4, le=100)] = 1.14
     """While sending."""
-    receive: Annotated[float, Field(ge=0, le=1e6)] = 0.939
+    receive: Annotated[float, Field(ge=1e-4, le=100)] = 0.939
     """While decoding a frame, whoever it is for."""
-    idle: Annotated[float, Field(ge=0, le=1e6)] = 0.819
+    idle: Annotated[float, Field(ge=1e-4, le=100)] = 0.819
     """While listening."""
 
 
@@ -87,7 +88,7 @@ class WifiSettings(NetworkSettings):
     on_loss: Literal["repair", "partial", "drop"] = "repair"
     """When the MAC gives up on a packet: send it again, deliver the update without it, or lose the message."""
     repair_limit: Annotated[Count, Field(le=10**6)] = 20
-    """A message is lost after this many repairs in a row with none of its packets getting through."""
+    """A message is lost once one of its packets has been sent again this many times, in vain."""
     background_load: Annotated[float, Field(ge=0, le=MAX_LOAD)] = 0.0
     """Bits offered by all workers together, over `rate_bps` (1 fills the channel)."""
     background_bps: Annotated[float, Field(ge=0, le=1e11)] = 0.0
@@ -122,8 +123,6 @@ class WifiSettings(NetworkSettings):
     """Your own function that builds the nodes, channel and devices on ns-3's Python bindings."""
     scenario_options: Options = {}
     """Keyword arguments for that function."""
-    max_backlog_packets: Annotated[Whole, Field(ge=1, le=10**12)] = 50_000_000
-    """The run fails, instead of exhausting memory, when more background packets than this are waiting."""
 
     @property
     def width_mhz(self) -> int:
@@ -131,7 +130,7 @@ class WifiSettings(NetworkSettings):
 
     @property
     def aggregates(self) -> bool:
-        return self.standard not in wifi_rates.LEGACY
+        return self.standard not in wifi_rates.LEGACY_PHYS
 
     @property
     def has_geometry(self) -> bool:
@@ -224,7 +223,7 @@ class WifiSettings(NetworkSettings):
         if self.aggregates:
             self._refuse(("standard",), obstacle)
         for name, value in self.attributes.items():
-            if name != "ns3::WifiMac::FrameRetryLimit":
+            if name != RETRY_LIMIT:
                 raise InputError(f"network.attributes: {name} is not available with {obstacle}; remove it")
             if not (str(value).isdecimal() and 1 <= int(value) <= 65535):
                 raise InputError(f"network.attributes: {name} = {value!r} is not a whole number, 1 to 65535")
@@ -234,7 +233,7 @@ class WifiSettings(NetworkSettings):
         needs_full += ["network.standard"] if self.aggregates else []
         needs_full += ["workers.absences"] if run.workers.absences else []
         # Any other attribute might change what a bystander hears or does.
-        needs_full += ["network.attributes"] if set(self.attributes) - {"ns3::WifiMac::FrameRetryLimit"} else []
+        needs_full += ["network.attributes"] if set(self.attributes) - {RETRY_LIMIT} else []
         if self.phy == "lean" and needs_full:
             raise InputError(f'{needs_full[0]}: not available with network.phy = "lean"; use "full" or "auto"')
         if self.phy == "auto":

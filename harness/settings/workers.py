@@ -1,9 +1,10 @@
 """The workers: how many, how fast, and when they are away."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
 
 from gradwave.harness.errors import InputError
 from gradwave.harness.settings.base import (
@@ -16,11 +17,24 @@ from gradwave.harness.settings.base import (
     per_worker,
     spread,
 )
+from gradwave.harness.settings.profiles import BUILT_IN, Profile, read_profile
 
 if TYPE_CHECKING:
     from gradwave.harness.settings.run import RunSettings
 
 MAX_WORKERS = 10_000
+
+
+def _speed(value: Any, info: ValidationInfo) -> Any:
+    """A profile's file is read here, so the stored settings hold its content."""
+    if isinstance(value, Profile) or (isinstance(value, str) and value in BUILT_IN):
+        return value
+    if isinstance(value, str) or (isinstance(value, dict) and "states" in value):
+        return read_profile(value, (info.context or {}).get("folder", Path.cwd()))
+    return spread(0, 1e6).func(value)  # type: ignore[call-arg]
+
+
+_AS_TABLE = PlainSerializer(lambda value: value.model_dump() if isinstance(value, Profile) else value)
 
 
 class Absence(Section):
@@ -35,8 +49,10 @@ class Absence(Section):
 class WorkersSettings(Section):
     count: Annotated[Count, Field(le=MAX_WORKERS)] = 10
     """How many workers there are, besides the server."""
-    sample_time_s: Annotated[PerWorker, spread(0, 1e6)] = 1e-6
-    """The time to process one sample once: a number, a list, or `{from, to}`."""
+    sample_time_s: Annotated[PerWorker | str | Profile, PlainValidator(_speed), _AS_TABLE] = 1e-6
+    """The time to process one sample once: a number, a list, `{from, to}`, `"jetson-nano"`, or a profile's file."""
+    state_heat: Annotated[float, Field(ge=1e-9, le=1e9)] = 0.5
+    """Under a profile, a worker is nearly always in its favourite state at a low heat, and in any at a high one."""
     compute_power_w: Annotated[PerWorker, spread(0, 1e6)] = 5.0
     """The power drawn while computing: a number, a list, or `{from, to}`."""
     absences: list[Absence] = []
@@ -45,6 +61,13 @@ class WorkersSettings(Section):
     def settle(self, run: "RunSettings") -> None:
         check_length("workers.sample_time_s", self.sample_time_s, self.count)
         check_length("workers.compute_power_w", self.compute_power_w, self.count)
+        if self.profile is None and self.changed("state_heat"):
+            raise InputError('workers.state_heat: only a profile has states; set workers.sample_time_s = "jetson-nano"')
+        if self.profile and run.network.kind == "fading" and any(one.download_bytes for one in self.profile.states):
+            raise InputError(
+                'workers.sample_time_s: competing downloads are not available with network.kind = "fading"; '
+                "use a profile with no download_bytes"
+            )
         back_s: dict[int, float] = {}
         for absence in sorted(self.absences, key=lambda absence: absence.from_s):
             if absence.worker > self.count:
@@ -56,6 +79,18 @@ class WorkersSettings(Section):
             back_s[absence.worker] = absence.to_s or float("inf")
         if self.absences:
             run.network.require("presence", "workers.absences")
+
+    @property
+    def profile(self) -> Profile | None:
+        speed = self.sample_time_s
+        return BUILT_IN[speed]() if isinstance(speed, str) else speed if isinstance(speed, Profile) else None
+
+    @property
+    def sample_times_s(self) -> list[float]:
+        """Each worker's steady speed, for the formulas and devices that need one."""
+        if isinstance(self.sample_time_s, str | Profile):
+            raise InputError("workers.sample_time_s: a profile's speed changes by round; give numbers here")
+        return per_worker(self.sample_time_s, self.count)
 
     @cached_property
     def compute_powers_w(self) -> list[float]:

@@ -1,0 +1,127 @@
+// When background packets arrive. Both engines use these times, so comparisons between them are paired.
+#pragma once
+
+#include "cell.h"
+#include "draws.h"
+
+#include <functional>
+#include <queue>
+#include <vector>
+
+namespace gradwave
+{
+
+enum Pattern
+{
+    BERNOULLI,
+    POISSON,
+    ON_OFF,
+    SATURATED
+};
+
+class Background
+{
+  public:
+    struct Arrival
+    {
+        int node;
+        int64_t packets;
+    };
+
+    explicit Background(const TrafficSettings& settings)
+        : m_settings(settings),
+          m_perSlot(settings.packetsPerS * settings.slotS)
+    {
+        if (settings.pattern == SATURATED || settings.packetsPerS <= 0)
+        {
+            return;
+        }
+        for (int node = 1; node <= settings.workers; ++node)
+        {
+            Source& source = m_sources.emplace_back(Source{Draws(settings.seed, node)});
+            // Each starts in its steady state, so that the load is right from time 0.
+            if (settings.pattern == ON_OFF && source.draws.Uniform() <= settings.burstShare)
+            {
+                source.burstEndS = source.draws.Exponential(settings.burstS);
+            }
+            Schedule(node);
+        }
+    }
+
+    int64_t NextNs() const
+    {
+        return m_due.empty() ? NEVER : m_due.top().first;
+    }
+
+    Arrival Pop()
+    {
+        Arrival arrival{m_due.top().second, 1};
+        m_due.pop();
+        if (m_settings.pattern == BERNOULLI && m_perSlot > 1)
+        {
+            // Above one packet a slot, the whole part comes every slot and the rest by chance.
+            arrival.packets = static_cast<int64_t>(m_perSlot + 1 - m_sources[arrival.node - 1].draws.Uniform());
+        }
+        Schedule(arrival.node);
+        return arrival;
+    }
+
+  private:
+    struct Source
+    {
+        Draws draws;
+        double timeS = 0;
+        double slot = 0;
+        double burstEndS = 0;
+    };
+
+    void Schedule(int node)
+    {
+        Source& source = m_sources[node - 1];
+        if (m_settings.pattern == BERNOULLI)
+        {
+            source.slot += 1 + Geometric(source.draws.Uniform(), m_perSlot);
+            source.timeS = source.slot * m_settings.slotS;
+        }
+        else if (m_settings.pattern == POISSON)
+        {
+            source.timeS += source.draws.Exponential(1 / m_settings.packetsPerS);
+        }
+        else
+        {
+            SkipSilences(source, source.draws.Exponential(m_settings.burstShare / m_settings.packetsPerS));
+        }
+        if (source.timeS < LAST_S)
+        {
+            m_due.emplace(std::llround(source.timeS * 1e9), node);
+        }
+    }
+
+    // Move on by `gapS` of burst time. Bursts and silences are exponential, and arrivals within a burst Poisson.
+    void SkipSilences(Source& source, double gapS)
+    {
+        const double silenceS = m_settings.burstS * (1 / m_settings.burstShare - 1);
+        if (gapS > 1e6 * m_settings.burstS) // So many bursts that their sum is its mean.
+        {
+            source.timeS = source.burstEndS = source.timeS + gapS / m_settings.burstShare;
+            return;
+        }
+        while (source.timeS + gapS > source.burstEndS)
+        {
+            gapS -= source.burstEndS - source.timeS;
+            source.timeS = source.burstEndS + source.draws.Exponential(silenceS);
+            source.burstEndS = source.timeS + source.draws.Exponential(m_settings.burstS);
+        }
+        source.timeS += gapS;
+    }
+
+    static constexpr double LAST_S = 4e9;
+    using Due = std::pair<int64_t, int>;
+
+    TrafficSettings m_settings;
+    double m_perSlot;
+    std::vector<Source> m_sources;
+    std::priority_queue<Due, std::vector<Due>, std::greater<>> m_due;
+};
+
+} // namespace gradwave

@@ -1,0 +1,359 @@
+// Retransmission over ns-3 spectrum channels, one for each band. The channel draws the fade; the PHY decodes.
+#include "fading.h"
+
+#include "fading_phy.h"
+
+#include "ns3/config.h"
+#include "ns3/constant-position-mobility-model.h"
+#include "ns3/double.h"
+#include "ns3/jakes-propagation-loss-model.h"
+#include "ns3/node-container.h"
+#include "ns3/propagation-loss-model.h"
+#include "ns3/rng-seed-manager.h"
+#include "ns3/simulator.h"
+#include "ns3/single-model-spectrum-channel.h"
+
+#include <deque>
+#include <map>
+
+namespace gradwave::fading
+{
+
+using namespace ns3;
+
+namespace
+{
+
+// ns-3's Jakes oscillators all start in phase, which makes deep fades far too common until they have drifted apart.
+constexpr long long JAKES_WARM_UP_NS = 1'000'000'000'000'000;
+
+struct Band
+{
+    Ptr<SpectrumModel> model;
+    Ptr<SpectrumChannel> channel;
+    double rateBps;
+    std::vector<int> links;
+    std::map<int, Ptr<Receiver>> receivers;
+    std::vector<Ptr<Receiver>> addressed;
+    bool busy = false; // On the air, or due to be.
+};
+
+struct Link
+{
+    Band* band;
+    Ptr<Transmitter> phy;
+    long long blocks = 0;
+    long long blockNs = 0;
+    long long attempts = 0;
+    long long done = 0;
+    long long failures = 0; // In a row.
+    std::size_t decodedBy = 0;
+    bool active = false;
+    bool onAir = false;
+    bool halted = false;
+};
+
+} // namespace
+
+void
+ResetSimulator(unsigned long long run)
+{
+    Simulator::Destroy();
+    Config::Reset();
+    RngSeedManager::SetSeed(1);
+    RngSeedManager::SetRun(run);
+    RngSeedManager::ResetNextStreamIndex();
+}
+
+class Radio::Impl
+{
+  public:
+    explicit Impl(const Options& options)
+        : m_options(options),
+          m_ownLoss(reinterpret_cast<PropagationLossModel*>(options.ownLoss))
+    {
+        const auto* ownNodes = reinterpret_cast<const NodeContainer*>(options.ownNodes);
+        for (int node = 0; node < options.nodes; ++node)
+        {
+            Ptr<MobilityModel> own = ownNodes ? ownNodes->Get(node)->GetObject<MobilityModel>() : nullptr;
+            m_places.push_back(own ? own : Ptr<MobilityModel>(CreateObject<ConstantPositionMobilityModel>()));
+            if (ownNodes && !own)
+            {
+                ownNodes->Get(node)->AggregateObject(m_places.back());
+            }
+        }
+        if (options.dopplerHz > 0)
+        {
+            Config::SetDefault("ns3::JakesProcess::DopplerFrequencyHz", DoubleValue(options.dopplerHz));
+            Simulator::Stop(NanoSeconds(JAKES_WARM_UP_NS));
+            Simulator::Run();
+        }
+        m_origin = Simulator::Now();
+    }
+
+    ~Impl()
+    {
+        // A Jakes model and its processes point at each other.
+        for (Band& band : bands)
+        {
+            if (!m_ownLoss)
+            {
+                band.channel->GetPropagationLossModel()->Dispose();
+            }
+        }
+        Simulator::Destroy();
+    }
+
+    void AddBand(double widthHz, double rateBps)
+    {
+        // Bands never meet, and scalar loss models ignore frequency, so each is described at baseband.
+        auto model = Create<SpectrumModel>(Bands{{0, widthHz / 2, widthHz}});
+        auto channel = CreateObject<SingleModelSpectrumChannel>();
+        channel->AddPropagationLossModel(Loss());
+        bands.push_back({model, channel, rateBps});
+    }
+
+    void AddSender(int node, double snrFactor)
+    {
+        Band& band = bands.back();
+        const int link = links.size();
+        band.links.push_back(link);
+        links.push_back({&band, CreateObject<Transmitter>(band.model, m_places[node], link, snrFactor)});
+    }
+
+    void AddReceiver(int node, double snrFactor)
+    {
+        Band& band = bands.back();
+        band.receivers[node] = CreateObject<Receiver>(band.model, m_places[node], 1 / snrFactor);
+        Address(band, node);
+    }
+
+    static void Address(Band& band, int node)
+    {
+        band.addressed.push_back(band.receivers.at(node));
+        band.channel->AddRx(band.addressed.back());
+    }
+
+    void MakeDue(Band& band)
+    {
+        if (!band.busy)
+        {
+            band.busy = true;
+            m_due.push_back(&band);
+        }
+    }
+
+    void Report(int link)
+    {
+        links[link].active = false;
+        m_stopped.push_back(link);
+    }
+
+    int Advance(long long untilNs, long long* out)
+    {
+        m_limit = m_origin + NanoSeconds(untilNs);
+        if (m_stopped.empty() && m_limit > Simulator::Now())
+        {
+            BeginAttempts();
+            EventId timer = Simulator::Schedule(m_limit - Simulator::Now(), &Impl::CloseInstantSoon, this);
+            // A scenario's own Simulator::Stop must not end the step.
+            for (m_paused = false; !m_paused;)
+            {
+                Simulator::Run();
+            }
+            Simulator::Remove(timer);
+        }
+        *out++ = (Simulator::Now() - m_origin).GetNanoSeconds();
+        for (int link : m_stopped)
+        {
+            *out++ = link;
+            *out++ = links[link].attempts;
+            *out++ = links[link].done;
+        }
+        const int count = m_stopped.size();
+        m_stopped.clear();
+        return count;
+    }
+
+    std::deque<Band> bands;
+    std::vector<Link> links;
+
+  private:
+    Ptr<PropagationLossModel> Loss() const
+    {
+        if (m_ownLoss)
+        {
+            return m_ownLoss;
+        }
+        if (m_options.dopplerHz > 0)
+        {
+            return CreateObject<JakesPropagationLossModel>();
+        }
+        // All nodes stand in one place, where the first of its three shapes applies.
+        auto nakagami = CreateObject<NakagamiPropagationLossModel>();
+        nakagami->SetAttribute("m0", DoubleValue(m_options.nakagamiM));
+        return nakagami;
+    }
+
+    void BeginAttempts()
+    {
+        for (Band* band : m_due)
+        {
+            auto first = std::ranges::find_if(band->links, [this](int link) { return links[link].active; });
+            band->busy = first != band->links.end();
+            if (!band->busy)
+            {
+                continue;
+            }
+            const Time duration = NanoSeconds(links[*first].blockNs);
+            for (int number : band->links)
+            {
+                Link& link = links[number];
+                link.onAir = link.active;
+                link.decodedBy = 0;
+                if (link.active || !m_options.idleSendersSilent)
+                {
+                    link.phy->Send(*band->channel, duration);
+                }
+            }
+            Simulator::Schedule(duration, &Impl::EndAttempt, this, band);
+        }
+        m_due.clear();
+    }
+
+    void EndAttempt(Band* band)
+    {
+        for (const Ptr<Receiver>& receiver : band->addressed)
+        {
+            receiver->Decode(band->rateBps, m_options.orderByMean, m_options.cancelUndecoded, [this](int link) {
+                ++links[link].decodedBy;
+            });
+        }
+        for (int number : band->links)
+        {
+            Link& link = links[number];
+            if (!link.onAir)
+            {
+                continue;
+            }
+            const bool gotThrough = link.decodedBy == band->addressed.size();
+            link.onAir = false;
+            link.attempts += 1;
+            link.done += gotThrough;
+            link.failures = gotThrough ? 0 : link.failures + 1;
+            if (link.done == link.blocks || link.halted || link.failures >= m_options.patience)
+            {
+                Report(number);
+            }
+        }
+        m_due.push_back(band);
+        CloseInstantSoon();
+    }
+
+    // Every attempt that ends in this instant was scheduled earlier, so it comes before an event scheduled now.
+    void CloseInstantSoon()
+    {
+        if (!m_closing)
+        {
+            m_closing = true;
+            Simulator::ScheduleNow(&Impl::CloseInstant, this);
+        }
+    }
+
+    void CloseInstant()
+    {
+        m_closing = false;
+        m_paused = !m_stopped.empty() || Simulator::Now() == m_limit;
+        if (m_paused)
+        {
+            Simulator::Stop();
+        }
+        else
+        {
+            BeginAttempts();
+        }
+    }
+
+    Options m_options;
+    Ptr<PropagationLossModel> m_ownLoss;
+    std::vector<Ptr<MobilityModel>> m_places;
+    std::vector<Band*> m_due;
+    std::vector<int> m_stopped;
+    Time m_origin;
+    Time m_limit;
+    bool m_closing = false;
+    bool m_paused = false;
+};
+
+Radio::Radio(const Options& options)
+    : m_impl(new Impl(options))
+{
+}
+
+Radio::~Radio()
+{
+    delete m_impl;
+}
+
+void
+Radio::AddBand(double widthHz, double rateBps)
+{
+    m_impl->AddBand(widthHz, rateBps);
+}
+
+void
+Radio::AddSender(int node, double snrFactor)
+{
+    m_impl->AddSender(node, snrFactor);
+}
+
+void
+Radio::AddReceiver(int node, double snrFactor)
+{
+    m_impl->AddReceiver(node, snrFactor);
+}
+
+void
+Radio::Address(int link, const int* nodes, int count)
+{
+    Band& band = *m_impl->links[link].band;
+    for (const Ptr<Receiver>& receiver : band.addressed)
+    {
+        band.channel->RemoveRx(receiver);
+    }
+    band.addressed.clear();
+    std::for_each(nodes, nodes + count, [&band](int node) { Impl::Address(band, node); });
+}
+
+void
+Radio::Start(int number, long long blocks, long long blockNs)
+{
+    Link& link = m_impl->links[number];
+    link = {.band = link.band, .phy = link.phy, .blocks = blocks, .blockNs = blockNs, .active = true};
+    m_impl->MakeDue(*link.band);
+}
+
+void
+Radio::Halt(int number)
+{
+    Link& link = m_impl->links[number];
+    link.halted = true;
+    if (!link.onAir)
+    {
+        m_impl->Report(number);
+    }
+}
+
+long long
+Radio::Progress(int link) const
+{
+    return m_impl->links[link].done;
+}
+
+int
+Radio::Advance(long long untilNs, long long* out)
+{
+    return m_impl->Advance(untilNs, out);
+}
+
+} // namespace gradwave::fading

@@ -1,0 +1,151 @@
+"""Subset benchmarking: what the orchestrator learns of its workers before a run, by trying them out.
+
+Each state gets a small simulation of its own, on the run's network. Links are tried one at a time, as eq. 1
+takes them to be independent.
+"""
+
+import contextlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from gradwave.harness.busy import BusyNode
+from gradwave.harness.errors import InputError
+from gradwave.harness.node import Node, Process
+from gradwave.harness.recorder import Learner
+from gradwave.harness.runtime import BuildNetwork, Runtime
+from gradwave.harness.seeds import Seeds
+from gradwave.harness.settings.multitask import MultitaskSettings
+from gradwave.harness.settings.profiles import DeviceState, Profile
+from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.settings.sections import MeasureSettings, StopSettings
+from gradwave.training.algorithms.multitask_jobs import Job
+
+_TICK_S = 1e-9
+"""The least time that can be measured, which keeps the rates of an instant network finite."""
+
+
+@dataclass
+class Scores:
+    """What was measured in one state, by worker.
+
+    Attributes:
+        bytes_per_s: b. A worker whose messages were lost has none.
+        shards_per_s: c, for one epoch, by task.
+        capacity_bytes_per_s: Of all links at once, where the scheme needs it.
+    """
+
+    bytes_per_s: dict[int, float] = field(default_factory=dict)
+    shards_per_s: dict[int, dict[str, float]] = field(default_factory=dict)
+    capacity_bytes_per_s: float | None = None
+
+
+_latest: dict[str, list[Scores]] = {}
+"""Points that differ in their scheme alone share a benchmark, which on Wi-Fi costs as much as two cycles."""
+
+
+def benchmark(settings: RunSettings, seeds: Seeds, jobs: Sequence[Job], build_network: BuildNetwork) -> list[Scores]:
+    """The scores in each state of the profile; a steady device has one state."""
+    own = settings.algorithm
+    assert isinstance(own, MultitaskSettings)
+    shared = own.scheme == "med-shared"
+    inputs = [
+        settings.model_dump(exclude={"algorithm", "stop", "measure"}),
+        [reference.fingerprint for reference in settings.references().values()],
+        [seeds.seed, seeds.repetition, own.benchmark_shards, shared, settings.stop.stall_s],
+    ]
+    if (key := json.dumps(inputs)) not in _latest:
+        scores: list[Scores] = []
+        by_download: dict[int, Scores] = {}
+        profile = settings.workers.profile
+        states: Sequence[DeviceState | None] = profile.states if profile else [None]
+        for state in states:
+            # States that download alike have the same links.
+            twin = by_download.get(download_bytes := state.download_bytes if state else 0)
+            trial = _Trial(jobs, own.benchmark_shards, tries_links=twin is None, tries_channel=shared and not scores)
+            _simulate(trial, _held_in(state, settings), seeds, build_network)
+            trial.scores.bytes_per_s = by_download.setdefault(download_bytes, trial.scores).bytes_per_s
+            scores.append(trial.scores)
+        _latest.clear()
+        _latest[key] = scores
+    return _latest[key]
+
+
+def _held_in(state: DeviceState | None, settings: RunSettings) -> RunSettings:
+    """The same settings with every worker present and in this state, and no limit on time."""
+    workers: dict[str, Any] = {"absences": []} | ({"sample_time_s": Profile(states=[state])} if state else {})
+    changes = {
+        "workers": settings.workers.model_copy(update=workers),
+        "stop": StopSettings(stall_s=settings.stop.stall_s),
+        "measure": MeasureSettings(every=0, transfers=False),
+    }
+    return settings.model_copy(update=changes)
+
+
+def _simulate(trial: "_Trial", settings: RunSettings, seeds: Seeds, build_network: BuildNetwork) -> None:
+    with contextlib.closing(build_network(settings, seeds)) as network:
+        runtime = Runtime(settings, seeds, network, trial)
+        runtime.run()
+    if runtime.stop_reason != "finished":
+        raise InputError("network: it jams while the workers are benchmarked; lower its load, or raise stop.stall_s")
+
+
+class _Trial:
+    """Each worker trains on a subset of every task, and moves a subset and a model of the tasks' mean sizes."""
+
+    def __init__(self, jobs: Sequence[Job], shards: int, tries_links: bool, tries_channel: bool) -> None:
+        self.scores = Scores()
+        self.learners: dict[str | None, Learner] = {}
+        self._jobs, self._shards = jobs, shards
+        self._tries_links, self._tries_channel = tries_links, tries_channel
+        self._data_bytes = round(shards * fmean(job.shard_bytes for job in jobs))
+        self._model_bytes = round(fmean(job.model_bytes for job in jobs))
+        self._workers: dict[int, Node] = {}
+
+    def worker(self, node: Node) -> Process:
+        self._workers[node.id] = node
+        yield from ()
+
+    def server(self, node: Node) -> Process:
+        yield node.sleep(0)
+        computing = [node.spawn(self._try_speed(worker)) for worker in self._workers.values()]
+        if self._tries_channel:
+            yield from self._try_channel(node)
+        for worker in self._workers.values() if self._tries_links else ():
+            yield from self._try_link(node, worker)
+        yield from computing
+
+    def _try_speed(self, worker: Node) -> Process:
+        speeds = self.scores.shards_per_s[worker.id] = {}
+        for job in self._jobs:
+            began_s = worker.now_s
+            yield worker.compute(self._shards * job.shard_samples, task=job.name)
+            speeds[job.name] = self._shards / _since(began_s, worker)
+
+    def _try_link(self, server: Node, worker: Node) -> Process:
+        began_s = server.now_s
+        sent = [
+            server.send(None, worker.id, size_bytes=self._model_bytes, round=0),
+            server.send(None, worker.id, size_bytes=self._data_bytes, round=0, purpose="data"),
+        ]
+        yield from (one.done() for one in sent)
+        sent.append(worker.send(None, size_bytes=self._model_bytes, round=0))
+        yield sent[-1].done()
+        if not any(one.lost for one in sent):
+            self.scores.bytes_per_s[worker.id] = (2 * self._model_bytes + self._data_bytes) / _since(began_s, server)
+        if isinstance(worker, BusyNode):
+            worker.end_downloads()
+
+    def _try_channel(self, server: Node) -> Process:
+        """By uploads, which every network carries whatever its downlink."""
+        began_s = server.now_s
+        sent = [worker.send(None, size_bytes=self._data_bytes, round=0) for worker in self._workers.values()]
+        yield from (one.done() for one in sent)
+        arrived = max(1, sum(not one.lost for one in sent))
+        self.scores.capacity_bytes_per_s = arrived * self._data_bytes / _since(began_s, server)
+
+
+def _since(began_s: float, node: Node) -> float:
+    return max(node.now_s - began_s, _TICK_S)
