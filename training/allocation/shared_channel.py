@@ -17,7 +17,7 @@ import numpy as np
 from gradwave.harness.errors import InputError
 from gradwave.training.allocation.fluid import finish_times_s
 from gradwave.training.allocation.instance import Instance
-from gradwave.training.allocation.med import Share, check_assignment, shares_of, solve
+from gradwave.training.allocation.med import Allocation, Share, check_assignment, shares_of, solve
 from gradwave.training.allocation.problem import Floats, Ints, Problem
 
 _SEARCH_DRAWS = 96
@@ -64,7 +64,12 @@ def shared_times_s(
 
 
 def solve_shared(
-    instance: Instance, capacity_bytes_per_s: float, *, stagger: bool = True, best_effort: bool = False
+    instance: Instance,
+    capacity_bytes_per_s: float,
+    *,
+    stagger: bool = True,
+    best_effort: bool = False,
+    start: Allocation | None = None,
 ) -> ChannelPlan:
     """Lower the tasks' mean expected training time on a shared channel. Never worse there than MED.
 
@@ -75,9 +80,10 @@ def solve_shared(
         capacity_bytes_per_s: Shared fairly by all transfers under way, each also capped by its own link.
         stagger: Whether downloads may start late.
         best_effort: As in `solve`.
+        start: What `solve` gave for this instance, if it has been called already.
     """
     channel = _Channel(instance, capacity_bytes_per_s, _SEARCH_DRAWS)
-    med = solve(instance, best_effort=best_effort)
+    med = start or solve(instance, best_effort=best_effort)
     problem = Problem.of(instance)
     deadline_s = problem.deadline_s * med.deadline_stretch
 
