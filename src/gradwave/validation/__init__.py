@@ -1,0 +1,1 @@
+"""What `gradwave validate` measures: simulation against theory, and engine against engine."""
