@@ -8,7 +8,7 @@ from typing import Any
 from gradwave.harness.errors import InputError
 from gradwave.harness.network import Network
 from gradwave.harness.references import Reference
-from gradwave.harness.runtime import Program, Runtime
+from gradwave.harness.runtime import Program, Rehearsing, Runtime
 from gradwave.harness.seeds import Seeds
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.tables import tables_of
@@ -56,8 +56,11 @@ def build_program(settings: RunSettings, seeds: Seeds) -> Program:
 def simulate(settings: RunSettings, repetition: int, on_progress: Callable[[float], None] | None = None) -> RunFiles:
     seeds = Seeds(settings.seed, repetition)
     seeds.seed_globals("start")
+    program = build_program(settings, seeds)
+    if isinstance(program, Rehearsing):
+        program.rehearse(build_network)
     with contextlib.closing(build_network(settings, seeds)) as network:
-        runtime = Runtime(settings, seeds, network, build_program(settings, seeds), on_progress)
+        runtime = Runtime(settings, seeds, network, program, on_progress)
         runtime.run()
         tables = encode_tables(tables_of(runtime))
     weights = [track.learner.export(track.model) for track in runtime.recorder.tracks.values()]
