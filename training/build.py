@@ -13,6 +13,7 @@ from gradwave.harness.seeds import Seeds
 from gradwave.harness.settings.task import TaskSettings
 from gradwave.training import losses
 from gradwave.training.data import Data, load_data
+from gradwave.training.image_logistic import ImageLogisticTask, suits
 from gradwave.training.linear import LinearTask
 from gradwave.training.models import build_model
 from gradwave.training.partitions import partition
@@ -21,7 +22,7 @@ from gradwave.training.task import Task
 
 def build_task(settings: TaskSettings, workers: int, seeds: Seeds) -> Task:
     torch.set_num_threads(settings.threads)
-    device = _device(settings.device)
+    device = device_of(settings.device)
     data = data_of(settings, seeds)
     seeds.seed_globals("model")
     module = _module(settings.model, data).to(device)
@@ -31,11 +32,15 @@ def build_task(settings: TaskSettings, workers: int, seeds: Seeds) -> Task:
     linear = settings.model in ("logistic", "linear") and settings.loss is None
     shares = shares_of(settings, data, workers, seeds)
     _first_pass(module, data, device)
-    task = (LinearTask if linear else Task)(module, loss, data, shares, seeds, settings.train)
+    kind = Task if not linear else ImageLogisticTask if settings.train and suits(module, data) else LinearTask
+    task = kind(module, loss, data, shares, seeds, settings.train)
     if settings.loss is None and settings.train:
         with torch.no_grad():
             outputs, targets = task.forward(data.train, slice(2))
         losses.check_outputs(outputs, targets, None if data.class_names is None else len(data.class_names))
+    elif settings.train:
+        with torch.no_grad():
+            losses.check_value(loss(*task.forward(data.train, slice(2))))
     return task
 
 
@@ -63,7 +68,7 @@ def shares_of(settings: TaskSettings, data: Data, workers: int, seeds: Seeds) ->
     return partition(data.train.targets.numpy(), workers, seeds.generator("partition"), **options)
 
 
-def _device(name: str) -> torch.device:
+def device_of(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)

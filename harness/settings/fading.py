@@ -89,6 +89,10 @@ class FadingSettings(NetworkSettings):
             return [first * (1 - share) + last * share for share in per_worker({"from": 0, "to": 1}, count)]
         return [10 ** (value / 10) for value in per_worker(snr_db, count)]
 
+    def slot_bytes(self, rate_bps: float) -> int:
+        """What one packet carries, at least 1."""
+        return max(1, math.floor(rate_bps * self.slot_s / 8 * (1 + 1e-13)))
+
     def packets(self, size_bytes: int, rate_bps: float) -> int:
         """How many slots carry a message.
 
