@@ -8,7 +8,7 @@ from rich import progress
 from rich.console import Console
 
 _DAY_S = 86_400
-_ESTIMATE_AFTER_S = 20
+_ESTIMATE_AFTER_S = 10
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """A study: every run of an experiment that its folder does not have yet."""
 
 import contextlib
+import itertools
 import os
 import sys
 import tempfile
@@ -13,14 +14,17 @@ from gradwave.experiment import Experiment, Point, read_experiment
 from gradwave.harness.errors import GradwaveError, InputError
 from gradwave.harness.stored import point_label
 from gradwave.instant import instant_twins, write_instant_table
-from gradwave.jobs.pool import Failure, Job, run_jobs
+from gradwave.jobs.cluster import Cluster
+from gradwave.jobs.pool import Pool
+from gradwave.jobs.process import Failure
 from gradwave.progress import progress_bar
 from gradwave.store import files
 from gradwave.store.folder import Folder
+from gradwave.store.parts import RunFiles
 from gradwave.store.results import Results, write_tables
+from gradwave.store.versions import changed_since_loading
 
 PLOT = "training.png"
-MAX_JOBS = 1024
 
 
 @dataclass
@@ -31,12 +35,13 @@ class Tally:
     kept: int = 0
     failed: int = 0
     first_failure: str = ""
+    first_log: Path | None = None
 
-    def raise_failures(self) -> None:
+    def raise_failures(self, log_is_kept: bool = True) -> None:
         if self.failed:
-            raise GradwaveError(
-                f"{self.failed} of {self.made + self.kept + self.failed} runs failed. {self.first_failure}"
-            )
+            total = self.made + self.kept + self.failed
+            where = f"\nIts log, and the command that repeats it: {self.first_log}" if log_is_kept else ""
+            raise GradwaveError(f"{self.failed} of {total} runs failed. The first was {self.first_failure}{where}")
 
 
 def run(
@@ -44,6 +49,7 @@ def run(
     out: str | os.PathLike[str] | None = None,
     *,
     jobs: int = 1,
+    cluster: str | None = None,
     plot: bool = False,
     progress: bool = True,
 ) -> Results:
@@ -54,6 +60,7 @@ def run(
             data set, loss or class may stand wherever `"file.py:name"` does.
         out: The folder to store them in. Runs that it already has are not made again.
         jobs: How many runs to make at once. The results do not depend on it.
+        cluster: The address of a Dask scheduler, whose workers then make the runs.
         plot: Also draw `training.png`, which takes a further run on an instant network.
         progress: Show a progress bar on standard error.
 
@@ -62,63 +69,94 @@ def run(
         GradwaveError: A run failed. The others were finished and are in `out`.
     """
     checked = read_experiment(experiment)
+    if not isinstance(out, str | os.PathLike | None):
+        raise InputError(f"out: {out!r} is not a folder's path")
     scratch = tempfile.TemporaryDirectory(prefix="gradwave-") if out is None else None
     path = Path(scratch.name if scratch else out or "").expanduser()
-    conduct(checked, path, jobs, plot, progress, keeps_logs=scratch is None).raise_failures()
+    conduct(checked, path, jobs, plot, progress, cluster).raise_failures(log_is_kept=scratch is None)
     return Results(path, scratch)
 
 
 def conduct(
-    experiment: Experiment, path: Path, jobs: int, plot: bool, progress: bool, keeps_logs: bool = True
+    experiment: Experiment, path: Path, jobs: int, plot: bool, progress: bool, cluster: str | None = None
 ) -> Tally:
-    if isinstance(jobs, bool) or not isinstance(jobs, int) or not 1 <= jobs <= MAX_JOBS:
-        raise InputError(f"--jobs: {jobs!r} is not a whole number from 1 to {MAX_JOBS}")
-    for notice in experiment.notices:
-        print(notice, file=sys.stderr)
+    if cluster is not None and jobs != 1:
+        raise InputError("--jobs: a cluster makes as many runs at once as its workers have threads; leave it out")
     folder = Folder(path, experiment)
+    study = _Study(folder, Pool(jobs) if cluster is None else Cluster(cluster), progress)
     with folder.claim():
-
-        def make(title: str, points: Iterable[Point], repetitions: range) -> Tally:
-            distinct = list({point.id: point for point in points}.values())
-            # Repetition by repetition, so that an unfinished study has all its points, and a bad one shows early.
-            wanted = ((point, repetition) for repetition in repetitions for point in distinct)
-            missing = [job for job in wanted if not folder.has(*job)]
-            tally = Tally(kept=len(distinct) * len(repetitions) - len(missing))
-            _make(title, missing, folder, jobs, progress, tally, keeps_logs)
-            return tally
-
-        tally = make(experiment.name, experiment.points, experiment.repetitions)
+        for notice in experiment.notices:
+            print(notice, file=sys.stderr)
+        tally = study.make(experiment.name, experiment.points, experiment.repetitions)
         for outdated in (PLOT, "instant.parquet"):
             (path / outdated).unlink(missing_ok=True)
         write_tables(path, path)
         folder.write_manifest(finished=True)
+        if tally.made and cluster is None and (change := changed_since_loading()):
+            print(f"Warning: the software changed meanwhile ({change}); runs may be of either.", file=sys.stderr)
         if plot and tally.made + tally.kept:
-            from gradwave.analysis.overview import MOST_POINTS, draw_overview, save_png
-
-            results, first = Results(path), experiment.repetitions[:1]
-            twins = instant_twins(experiment, results, MOST_POINTS)
-            make("the same on an instant network", twins.values(), first)
-            if twins:
-                write_instant_table(twins, first[0], results)
-            with files.atomically(path / PLOT) as draft:
-                save_png(draw_overview(results, with_instant=bool(twins)), draft)
+            study.plot(experiment)
     return tally
 
 
-def _make(
-    title: str, missing: list[Job], folder: Folder, jobs: int, progress: bool, tally: Tally, keeps_logs: bool
-) -> None:
-    with progress_bar(title, len(missing), progress and bool(missing)) as report:
-        ended = run_jobs(missing, jobs, lambda under_way: report(tally.made + tally.failed + under_way))
-        with contextlib.closing(ended):
-            for (point, repetition), result in ended:
-                if isinstance(result, Failure):
-                    log = folder.add_failure(point, repetition, result.reason, result.log)
-                    which = ", ".join(filter(None, [point_label(point.columns), f"repetition {repetition}"]))
-                    where = f"\nIts log, and the command that repeats it: {log}" if keeps_logs else ""
-                    tally.first_failure = tally.first_failure or f"The first was {which}:\n{result.reason}{where}"
-                    tally.failed += 1
-                else:
-                    folder.add(point, repetition, result)
-                    tally.made += 1
-                report(tally.made + tally.failed)
+@dataclass
+class _Study:
+    folder: Folder
+    runner: Pool | Cluster
+    progress: bool
+
+    def make(self, title: str, points: Iterable[Point], repetitions: range) -> Tally:
+        """Make the runs that are missing. A point that is refused ends the study; a crash does not."""
+        distinct = list({point.id: point for point in points}.values())
+
+        def wanted() -> Iterable[tuple[Point, int]]:
+            # Repetition by repetition, so that an unfinished study has all its points, and a bad one shows early.
+            return ((point, repetition) for repetition in repetitions for point in distinct)
+
+        is_missing = [not self.folder.has(*job) for job in wanted()]
+        missing = sum(is_missing)
+        tally = Tally(kept=len(is_missing) - missing)
+        if not missing:
+            return tally
+        with progress_bar(title, missing, self.progress) as report:
+            jobs = itertools.compress(wanted(), is_missing)
+            ended = self.runner.run(jobs, lambda under_way: report(tally.made + tally.failed + under_way))
+            with contextlib.closing(ended):
+                for (point, repetition), ending in ended:
+                    label = point_label(point.columns)
+                    if isinstance(ending, RunFiles):
+                        self.folder.add(point, repetition, ending)
+                        tally.made += 1
+                    elif isinstance(ending, Failure):
+                        self._record(tally, point, repetition, ending)
+                    elif not isinstance(ending, InputError):
+                        raise ending
+                    elif self.folder.has(point, repetitions[0]):  # The settings do work, but not with these draws.
+                        self._record(tally, point, repetition, Failure(str(ending)))
+                    else:
+                        raise InputError(f"{ending} (at {label})") if label else ending
+                    report(tally.made + tally.failed)
+        return tally
+
+    def _record(self, tally: Tally, point: Point, repetition: int, failure: Failure) -> None:
+        log = self.folder.add_failure(point, repetition, failure.reason, failure.log)
+        if not tally.failed:
+            which = ", ".join(filter(None, [point_label(point.columns), f"repetition {repetition}"]))
+            tally.first_failure, tally.first_log = f"{which}:\n{failure.reason}", log
+        tally.failed += 1
+
+    def plot(self, experiment: Experiment) -> None:
+        from gradwave.analysis.drawing import save_png
+        from gradwave.analysis.overview import MOST_POINTS, draw_overview
+
+        results, first = Results(self.folder.path), experiment.repetitions[:1]
+        twins = instant_twins(experiment, results, MOST_POINTS)
+        try:
+            self.make("the same on an instant network", twins.values(), first).raise_failures()
+        except GradwaveError as error:
+            print(f"The plot lacks the curve of the instant network: {error}", file=sys.stderr)
+            twins = {}
+        if twins:
+            write_instant_table(twins, first[0], results)
+        with files.atomically(self.folder.path / PLOT) as draft:
+            save_png(draw_overview(results, with_instant=bool(twins)), draft)

@@ -64,5 +64,7 @@ def print_summary(results: Results, folder: Path, tally: Tally) -> None:
     for note, count in notes.most_common(_MOST_NOTES):
         print(f"Note{f' ({count} of {len(runs)} runs)' if len(runs) > 1 else ''}: {note}")
     print(f"\nResults: {folder}" + (f" ({tally.kept} runs were there, {tally.made} are new)" if tally.kept else ""))
+    if (folder / "pcap").exists():
+        print(f"Packets: {folder / 'pcap'}")
     if (folder / PLOT).exists():
         print(f"Plot:    {folder / PLOT}")

@@ -5,36 +5,52 @@ import faulthandler
 import io
 import os
 import sys
+import threading
 import time
 import traceback
 from multiprocessing.connection import Connection
 from typing import Any
 
+from gradwave.harness.errors import GradwaveError, InputError
+from gradwave.harness.fingerprint import is_library
 from gradwave.harness.lifeline import die_with
+from gradwave.harness.settings.run import RunSettings
+from gradwave.jobs.process import Ending, Failure
+from gradwave.simulation import simulate
 
 _PROGRESS_INTERVAL_S = 0.2
 
 
-class _Printed(io.TextIOBase):
-    """Sends what the user's code prints to the parent. All else, ns-3's noise included, goes to the log."""
+class _Parent:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self.pipe = Connection(descriptor)
+        self._lock = threading.RLock()
+        # A fork, such as a data loader's, would garble the pipe, and hold it open after a crash.
+        os.register_at_fork(after_in_child=self.pipe.close)
 
-    def __init__(self, parent: Connection) -> None:
+    def tell(self, news: str | float | Ending) -> None:
+        if not self.pipe.closed:
+            with self._lock:
+                self.pipe.send(news)
+
+
+class _Printed(io.FileIO):
+    """What the user's code prints goes to the parent as well as the log. ns-3's noise goes to the log alone."""
+
+    def __init__(self, parent: _Parent) -> None:
+        super().__init__(sys.stdout.fileno(), "w", closefd=False)
         self._parent = parent
-        self._pid = os.getpid()
 
-    def write(self, text: str) -> int:
-        if os.getpid() == self._pid:  # A data loader's processes would garble the pipe.
-            self._parent.send(("printed", text))
-        return len(text)
-
-    def fileno(self) -> int:
-        return 1
+    def write(self, content: Any) -> int:
+        with contextlib.suppress(OSError):  # A full disk must not fail the run for the sake of its log.
+            super().write(content)
+        self._parent.tell(bytes(content).decode(errors="replace"))
+        return len(content)
 
 
 def _users_traceback(error: BaseException) -> str:
     """The traceback from the first frame of the user's own code on; all of it, if there is none."""
-    from gradwave.harness.fingerprint import is_library
-
     frames = error.__traceback__
     while frames and is_library(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
@@ -43,37 +59,34 @@ def _users_traceback(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
-def _answer(parent: Connection, settings: Any, repetition: int) -> tuple[str, Any]:
-    from gradwave.harness.errors import GradwaveError, InputError
-    from gradwave.simulation import simulate
-
+def _make(parent: _Parent, settings: RunSettings, repetition: int) -> Ending:
     last_s = time.monotonic()
 
     def on_progress(share: float) -> None:
         nonlocal last_s
         if time.monotonic() - last_s > _PROGRESS_INTERVAL_S:
             last_s = time.monotonic()
-            parent.send(("progress", share))
+            parent.tell(min(1.0, float(share)))
 
     try:
-        return "done", simulate(settings, repetition, on_progress)
-    except InputError as error:
-        return "refused", InputError(str(error))
+        return simulate(settings, repetition, on_progress)
     except GradwaveError as error:
-        return "refused", GradwaveError(str(error))
+        # As the base class, since the parent could not unpickle a subclass without importing torch.
+        return (InputError if isinstance(error, InputError) else GradwaveError)(str(error))
     except BaseException as error:
         traceback.print_exc()
-        return "failed", _users_traceback(error)
+        return Failure(_users_traceback(error))
+    finally:
+        sys.stdout.flush()
 
 
 def main() -> None:
     descriptor, parent_pid = map(int, sys.argv[1:])
     die_with(parent_pid)
     faulthandler.enable()
-    parent = Connection(descriptor)
-    os.set_inheritable(descriptor, False)
-    sys.stdout = _Printed(parent)
+    parent = _Parent(descriptor)
+    sys.stdout = io.TextIOWrapper(_Printed(parent), "utf-8", "backslashreplace", line_buffering=True)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            parent.send(_answer(parent, *parent.recv()))
+            parent.tell(_make(parent, *parent.pipe.recv()))
     os._exit(0)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import shlex
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,14 @@ import tomli_w
 
 from gradwave.experiment import Experiment, Point
 from gradwave.harness.errors import GradwaveError, InputError
-from gradwave.store import files
-from gradwave.store.parts import RunFiles, read_part
-from gradwave.store.versions import versions
+from gradwave.store import files, manifest, sources
+from gradwave.store.manifest import DamagedManifestError, Manifest, StoredPoint
+from gradwave.store.parts import RunFiles, read_stamp, stamped
+from gradwave.store.versions import difference, versions
 
 _LOCK = ".gradwave-lock"
+_NOBODYS = {"lost+found", ".DS_Store", ".gitkeep", ".gitignore"}
+"""What an empty folder or volume may hold."""
 
 
 class FolderTakenError(InputError):
@@ -28,123 +32,136 @@ class Folder:
     def __init__(self, path: Path, experiment: Experiment) -> None:
         self.path = path
         self._experiment = experiment
-
-    def check(self) -> None:
-        """Refuse a folder of the user's, and one with results that this experiment would not give."""
-        try:
-            if self.path.exists() and not self.path.is_dir():
-                raise FolderTakenError(f"--out: {self.path} is a file; name a new folder")
-            names = {entry.name for entry in self.path.iterdir()} if self.path.exists() else set()
-        except OSError as error:
-            raise InputError(f"--out: cannot use {self.path} ({error.strerror}); name another folder") from None
-        if files.MANIFEST in names:
-            if difference := self._difference(files.read_manifest(self.path)):
-                raise FolderTakenError(f"--out: {self.path} holds results of {difference}; name a new folder")
-        elif names and _LOCK not in names:
-            raise FolderTakenError(f"--out: {self.path} holds files that are not results; name a new or empty folder")
-
-    def _difference(self, manifest: dict[str, Any]) -> str | None:
-        """A study may gain points or be asked for fewer. Any other change makes it another study."""
-        started = {path.name.partition("-")[0] for path in self.path.glob("parts/*.zip")}
-        if not started:
-            return None
-        for name, version in versions().items():
-            if (stored := manifest["versions"].get(name)) != version:
-                return f"other software ({name} was {stored}, is {version})"
-        old = {point["id"]: point for point in manifest["points"]}
-        new = {point.id: point.record for point in self._experiment.points}
-        gone = [point for id, point in old.items() if id in started and id not in new]
-        added = [record for id, record in new.items() if id not in old]
-        if not gone or not added:
-            return None
-        key, was, now = min((_changes(gone[0], record) for record in added), key=len)[0]
-        if key.startswith("fingerprints."):
-            return f"other code or data ({key.removeprefix('fingerprints.')} has changed)"
-        return f"other settings ({key.removeprefix('settings.')} was {was!r}, is {now!r})"
+        self._copied: set[str] = set()
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         """Hold the folder for this study. If the study ends before any run does, it leaves no folder behind."""
-        self.check()
+        self._check()
         existed = self.path.exists()
         lock = filelock.FileLock(self.path / _LOCK, timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
-            raise GradwaveError(f"--out: another study is writing to {self.path}; wait, or name a new folder") from None
+            error_class = GradwaveError if self._holds_these_points() else FolderTakenError
+            raise error_class(f"--out: another study is writing to {self.path}; wait, or name a new folder") from None
         except OSError as error:
             raise InputError(f"--out: cannot write to {self.path} ({error.strerror}); name another folder") from None
         try:
-            self.check()
+            self._check()
             for draft in self.path.rglob(f"*{files.UNFINISHED}"):
                 draft.unlink()
             self.write_manifest(finished=False)
             yield
         finally:
-            if not existed and {entry.name for entry in self.path.iterdir()} <= {_LOCK, files.MANIFEST}:
-                shutil.rmtree(self.path, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                if not existed and {entry.name for entry in self.path.iterdir()} <= {_LOCK, manifest.NAME}:
+                    shutil.rmtree(self.path)
             lock.release()
 
+    def _check(self) -> None:
+        """Refuse a folder of the user's, and one with results that this experiment would not give."""
+        try:
+            if self.path.exists() and not self.path.is_dir():
+                raise FolderTakenError(f"--out: {self.path} is a file; name a new folder")
+            names = {entry.name for entry in self.path.iterdir()} - _NOBODYS if self.path.exists() else set()
+        except OSError as error:
+            raise InputError(f"--out: cannot use {self.path} ({error.strerror}); name another folder") from None
+        stored = self._manifest()
+        stamp = next(filter(None, map(read_stamp, self.path.glob("parts/*.zip"))), None)
+        if names and not (stored or stamp or _LOCK in names):
+            raise FolderTakenError(f"--out: {self.path} holds files that are not results; name a new or empty folder")
+        software = stamp and difference(stamp["versions"], versions(), "was", "is now")
+        if other := f"other software ({software})" if software else stored and self._other_settings(stored):
+            raise FolderTakenError(f"--out: {self.path} holds results of {other}; name a new folder")
+
+    def _manifest(self) -> Manifest | None:
+        try:
+            return Manifest.read(self.path) if (self.path / manifest.NAME).exists() else None
+        except DamagedManifestError:
+            return None
+
+    def _holds_these_points(self) -> bool:
+        """Or may do so: a study that has only just begun has no manifest yet."""
+        stored = self._manifest()
+        return not stored or {point.id for point in stored.points} == {point.id for point in self._experiment.points}
+
+    def _other_settings(self, stored: Manifest) -> str | None:
+        """A study may gain points or be asked for fewer. Any other change makes it another study."""
+        started = {path.name.partition("-")[0] for path in self.path.glob("parts/*.zip")}
+        old = {point.id: point for point in stored.points}
+        new = {point.id: point for point in self._experiment.points}
+        gone = [point for id, point in old.items() if id in started and id not in new]
+        added = [point for id, point in new.items() if id not in old]
+        if not gone or not added:
+            return None
+        record = {"settings": gone[0].settings, "fingerprints": gone[0].fingerprints}
+        key, was, now = min((_changes(record, point.record) for point in added), key=len)[0]
+        section, _, key = key.partition(".")
+        if section == "fingerprints":
+            return f"other code or data ({key} has changed)"
+        return f"other settings ({key} was {was!r}, is now {now!r})"
+
     def write_manifest(self, finished: bool) -> None:
-        """`finished` says that the Parquet tables are those of the points and repetitions listed."""
         experiment = self._experiment
-        manifest = {
-            "format_version": files.FORMAT_VERSION,
-            "name": experiment.name,
-            "finished": finished,
-            "versions": versions(),
-            "first_repetition": experiment.repetitions.start,
-            "repetitions": len(experiment.repetitions),
-            "points": [{"id": point.id, "columns": point.columns, **point.record} for point in experiment.points],
-        }
-        files.write(self.path / files.MANIFEST, json.dumps(manifest, indent=1).encode())
+        Manifest(
+            name=experiment.name,
+            finished=finished,
+            versions=versions(),
+            first_repetition=experiment.repetitions.start,
+            repetitions=len(experiment.repetitions),
+            points=[StoredPoint(id=point.id, columns=point.columns, **point.record) for point in experiment.points],
+        ).write(self.path)
 
     def has(self, point: Point, repetition: int) -> bool:
         """Whether the run is stored whole. A damaged one is run again."""
-        name = files.run_name(point.id, repetition)
-        tables = read_part(files.part_path(self.path, name))
-        if tables is None:
+        stamp = read_stamp(files.part_path(self.path, files.run_name(point.id, repetition)))
+        try:
+            return stamp is not None and all(
+                zlib.crc32((self.path / name).read_bytes()) == checksum for name, checksum in stamp["files"].items()
+            )
+        except OSError:
             return False
-        rows = range(len(tables["runs"]) if point.settings.trains else 0)
-        return all(_is_whole(files.weights_path(self.path, name, row)) for row in rows)
 
     def add(self, point: Point, repetition: int, run: RunFiles) -> None:
+        """The part is written last, so a run that has one has its other files too."""
         name = files.run_name(point.id, repetition)
-        for row, weights in enumerate(run.weights):
-            if weights is not None:
-                files.write(files.weights_path(self.path, name, row), weights)
-        if run.pcap is not None:
-            files.write(self.path / "pcap" / f"{name}.pcap", run.pcap)
-        files.write(files.part_path(self.path, name), run.part)
-        for ending in ("log", "toml"):
-            (self.path / "failures" / f"{name}.{ending}").unlink(missing_ok=True)
+        others = {files.weights_path(self.path, name, row): weights for row, weights in enumerate(run.weights)}
+        checksums = {}
+        for path, content in (others | {files.pcap_path(self.path, name): run.pcap}).items():
+            if content is not None:
+                files.write(path, content)
+                checksums[str(path.relative_to(self.path))] = zlib.crc32(content)
+        self._copy_code(point)
+        files.write(files.part_path(self.path, name), stamped(run.part, {"versions": versions(), "files": checksums}))
+        log = files.failure_path(self.path, name)
+        for path in (log, log.with_suffix(".toml")):
+            path.unlink(missing_ok=True)
+
+    def _copy_code(self, point: Point) -> None:
+        """Data files are left out: they may be large, or not for those whom the results are shared with."""
+        for reference in point.settings.references().values():
+            if reference.name and reference.fingerprint not in self._copied and sources.is_unchanged(reference):
+                sources.write_copies(sources.read_copies(reference), files.code_path(self.path, reference.fingerprint))
+                self._copied.add(reference.fingerprint)
 
     def add_failure(self, point: Point, repetition: int, reason: str, log: str) -> Path:
         """Keep the log, and an experiment file that holds this run alone. Returns the log's path."""
-        stem = self.path / "failures" / files.run_name(point.id, repetition)
-        alone = {"first_repetition": repetition, **point.settings.stored()}
-        files.write(stem.with_suffix(".toml"), tomli_w.dumps(alone).encode(errors="replace"))
-        repeat = shlex.join(["gradwave", "run", str(stem.with_suffix(".toml").absolute())])
+        path = files.failure_path(self.path, files.run_name(point.id, repetition))
         if any(reference.pickled for reference in point.settings.references().values()):
             repeat = f"run your script again with first_repetition = {repetition} and repetitions = 1"
-        text = f"{reason}\n\nTo repeat it: {repeat}\n\n{log}"
-        files.write(stem.with_suffix(".log"), text.encode(errors="replace"))
-        return stem.with_suffix(".log")
-
-
-def _is_whole(weights: Path) -> bool:
-    import safetensors
-
-    try:
-        with safetensors.safe_open(weights, "numpy"):
-            return True
-    except (OSError, safetensors.SafetensorError):
-        return False
+        else:
+            alone = {"first_repetition": repetition, **point.settings.stored()}
+            files.write(path.with_suffix(".toml"), tomli_w.dumps(alone).encode(errors="replace"))
+            repeat = shlex.join(["gradwave", "run", str(path.with_suffix(".toml").absolute())])
+        files.write(path, f"{reason}\n\nTo repeat it: {repeat}\n\n{log}".encode(errors="replace"))
+        return path
 
 
 def _changes(old: Any, new: Any, key: str = "") -> list[tuple[str, Any, Any]]:
     if not (isinstance(old, dict) and isinstance(new, dict)):
         return [] if json.dumps(old) == json.dumps(new) else [(key, old, new)]
-    names = old | new if key else ("settings", "fingerprints")
-    return [change for name in names for change in _changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))]
+    return [
+        change for name in old | new for change in _changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    ]

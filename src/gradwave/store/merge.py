@@ -34,7 +34,9 @@ def merge(folder: Path, runs: Callable[[], Iterator[Run]], targets: dict[str, Pa
         writers = {}
         for name, path in targets.items():
             draft = stack.enter_context(files.atomically(path))
-            writer = stack.enter_context(pq.ParquetWriter(draft, _unify(keys, list(found[name])), compression="zstd"))
+            file = stack.enter_context(draft.open("wb"))  # Arrow cannot open a path that is not UTF-8.
+            schema = _unify(keys, list(found[name]))
+            writer = stack.enter_context(pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True))
             writers[name] = stack.enter_context(contextlib.closing(_Batcher(writer, keys)))
         for columns, tables in _read(folder, runs()):
             for name in targets.keys() & tables.keys():
@@ -46,7 +48,7 @@ def _read(folder: Path, runs: Iterator[Run]) -> Iterator[tuple[dict[str, Any], d
     for columns, name in runs:
         if (tables := read_part(files.part_path(folder, name))) is not None:
             yield columns, tables
-        elif (folder / "failures" / f"{name}.log").exists():
+        elif files.failure_path(folder, name).exists():
             yield columns, {"runs": pa.table({"stop_reason": ["crashed"]})}
 
 

@@ -1,6 +1,7 @@
 """A part: the tables of one run, as a zip of Arrow files. A run is finished once its part exists."""
 
 import io
+import json
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,4 +84,23 @@ def read_part(path: Path) -> dict[str, Any] | None:
         with zipfile.ZipFile(path) as archive:
             return {name: pa.ipc.open_stream(archive.read(f"{name}.arrow")).read_all() for name in CORE_COLUMNS}
     except Exception:  # Damage surfaces as any of a dozen errors, from zipfile, zlib or Arrow.
+        return None
+
+
+def stamped(part: bytes, stamp: dict[str, Any]) -> bytes:
+    """The part with a note of the software's `versions`, and the checksums of the run's other `files`."""
+    buffer = io.BytesIO(part)
+    with zipfile.ZipFile(buffer, "a") as archive:
+        archive.writestr(zipfile.ZipInfo("stamp.json"), json.dumps(stamp))
+    return buffer.getvalue()
+
+
+def read_stamp(path: Path) -> dict[str, Any] | None:
+    """None if the part is missing or damaged anywhere."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in CORE_COLUMNS:
+                archive.read(f"{name}.arrow")
+            return dict(json.loads(archive.read("stamp.json")))
+    except Exception:  # As in read_part.
         return None

@@ -1,6 +1,7 @@
 """Stored results, as users read them."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from gradwave.harness.errors import InputError, suggest
 from gradwave.store import files
+from gradwave.store.manifest import Manifest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,6 +24,7 @@ class Results:
 
     Attributes:
         folder: Where they are stored. Without `out`, a temporary folder that lasts as long as this object.
+        finished: False for a study that is running or was interrupted. The tables then hold the runs made so far.
         versions: Of gradwave, ns-3, torch and what else the results depend on.
         points: Each point's case and swept values. The tables' `point` column counts through this list.
         settings: Each point's resolved settings, in the same order.
@@ -29,15 +32,16 @@ class Results:
 
     def __init__(self, folder: Path, scratch: "tempfile.TemporaryDirectory[str] | None" = None) -> None:
         self.folder = folder.absolute()
-        self._manifest = manifest = files.read_manifest(folder)
-        self.name: str = manifest["name"]
-        self.format_version: int = manifest["format_version"]
-        self.versions: dict[str, str] = manifest["versions"]
-        self.points: list[dict[str, Any]] = [point["columns"] for point in manifest["points"]]
-        self.settings: list[dict[str, Any]] = [point["settings"] for point in manifest["points"]]
+        self._manifest = manifest = Manifest.read(folder)
+        self.name: str = manifest.name
+        self.format_version: int = manifest.format_version
+        self.finished: bool = manifest.finished
+        self.versions: dict[str, str] = manifest.versions
+        self.points: list[dict[str, Any]] = [point.columns for point in manifest.points]
+        self.settings: list[dict[str, Any]] = [point.settings for point in manifest.points]
         self._scratch = [scratch]
         self._tables = self.folder
-        if not manifest["finished"]:
+        if not manifest.finished:
             # A study that is running or was interrupted: show the runs that it has, and write nothing there.
             drafts = tempfile.TemporaryDirectory(prefix="gradwave-")
             self._scratch.append(drafts)
@@ -72,13 +76,20 @@ class Results:
             raise InputError(f"there is no table {name!r}; {suggest(name, TABLES)}")
         path = self._tables / f"{name}.parquet"
         try:
-            known = pq.read_schema(path).names
-            for column in (*(columns or ()), *where):
-                if column not in known:
-                    raise InputError(f"{name} has no column {column!r}; {suggest(column, known)}")
-            filters = [(key, "==", value) for key, value in where.items()] or None
-            return pq.read_table(path, columns=columns, filters=filters).to_pandas()
-        except (OSError, pa.ArrowInvalid):
+            with path.open("rb") as file:
+                known = pq.read_schema(file).names
+                for column in (*(columns or ()), *where):
+                    if column not in known:
+                        raise InputError(f"{name} has no column {column!r}; {suggest(column, known)}")
+                filters = [(key, "==", value) for key, value in where.items()] or None
+                return pq.read_table(
+                    file, columns=columns, filters=filters, page_checksum_verification=True
+                ).to_pandas()
+        except PermissionError as error:
+            raise InputError(f"{path}: cannot be read ({error.strerror})") from None
+        except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+            raise InputError(f"{name}: {where} holds a value of another type than its column") from None
+        except (OSError, pa.ArrowInvalid, UnicodeDecodeError):
             raise InputError(
                 f"{path}: missing or damaged; the study's command writes it again, from its runs"
             ) from None
@@ -91,22 +102,7 @@ class Results:
         """
         import safetensors.torch
 
-        runs = chosen = self.table("runs")
-        if isinstance(run, Mapping):
-            where = {**run, **where}
-        elif run is not None:
-            chosen = runs[runs.index == run]
-        for column, value in where.items():
-            if column not in runs:
-                raise InputError(f"weights: runs has no column {column!r}; {suggest(column, runs.columns)}")
-            chosen = chosen[chosen[column] == value]
-        if len(chosen) != 1:
-            keys = [key for key in (*self.points[0], "repetition", "task") if key in runs and runs[key].nunique() > 1]
-            raise InputError(f"weights: {len(chosen)} runs match; choose one by its row, or by {keys}")
-        point, repetition = chosen["point"].item(), chosen["repetition"].item()
-        tasks = runs.index[(runs["point"] == point) & (runs["repetition"] == repetition)]
-        name = files.run_name(self._manifest["points"][point]["id"], repetition)
-        path = files.weights_path(self.folder, name, tasks.get_loc(chosen.index[0]))
+        path = files.weights_path(self.folder, *self._find("weights", run, where))
         try:
             return safetensors.torch.load(path.read_bytes())
         except FileNotFoundError:
@@ -114,23 +110,53 @@ class Results:
         except (OSError, safetensors.SafetensorError):
             raise InputError(f"{path}: damaged; the study's command makes that run again") from None
 
+    def pcap(self, run: int | Mapping[str, Any] | None = None, /, **where: Any) -> Path:
+        """The packet capture of one run with `network.pcap = true`. Name the run as for `weights`."""
+        path = files.pcap_path(self.folder, self._find("pcap", run, where)[0])
+        if not path.exists():
+            raise InputError(f"pcap: that run had no network.pcap = true, or {path} was removed")
+        return path
+
+    def _find(self, asker: str, run: int | Mapping[str, Any] | None, where: dict[str, Any]) -> tuple[str, int]:
+        """The name of the run's files, and which of its tasks is meant."""
+        runs = chosen = self.table("runs")
+        if isinstance(run, Mapping):
+            where = {**run, **where}
+        elif run is not None:
+            chosen = runs[runs.index == run]
+        for column, value in where.items():
+            if column not in runs:
+                raise InputError(f"{asker}: runs has no column {column!r}; {suggest(column, runs.columns)}")
+            chosen = chosen[chosen[column] == value]
+        if asker == "pcap":
+            chosen = chosen.drop_duplicates(["point", "repetition"])  # A run's tasks share one capture.
+        if len(chosen) != 1:
+            keys = [key for key in (*self.points[0], "repetition", "task") if key in runs and runs[key].nunique() > 1]
+            raise InputError(f"{asker}: {len(chosen)} runs match; choose one by its row, or by {keys}")
+        point, repetition = chosen["point"].item(), chosen["repetition"].item()
+        tasks = runs.index[(runs["point"] == point) & (runs["repetition"] == repetition)]
+        return files.run_name(self._manifest.points[point].id, repetition), tasks.get_loc(chosen.index[0])
+
 
 def load(folder: str | os.PathLike[str]) -> Results:
     """Open stored results. Nothing in them is unpickled or executed."""
-    return Results(Path(folder))
+    results = Results(Path(folder).expanduser())
+    if not results.finished:
+        print(f"Note: the study in {folder} is unfinished; these are the runs that it has so far.", file=sys.stderr)
+    return results
 
 
 def write_tables(folder: Path, destination: Path) -> None:
     """Merge the runs that the folder's manifest lists."""
     from gradwave.store.merge import Run, merge
 
-    manifest = files.read_manifest(folder)
-    first = manifest["first_repetition"]
+    manifest = Manifest.read(folder)
+    first = manifest.first_repetition
 
     def runs() -> Iterator[Run]:
-        for index, point in enumerate(manifest["points"]):
-            for repetition in range(first, first + manifest["repetitions"]):
-                columns = {"point": index, **point["columns"], "repetition": repetition}
-                yield columns, files.run_name(point["id"], repetition)
+        for index, point in enumerate(manifest.points):
+            for repetition in range(first, first + manifest.repetitions):
+                columns = {"point": index, **point.columns, "repetition": repetition}
+                yield columns, files.run_name(point.id, repetition)
 
     merge(folder, runs, {name: destination / f"{name}.parquet" for name in TABLES})

@@ -1,0 +1,95 @@
+"""A Dask worker's side. It makes each run in a child, so that an ns-3 abort costs a run and not the worker."""
+
+import dataclasses
+import pickle
+import socket
+import tempfile
+import threading
+from pathlib import Path
+
+from gradwave.harness.errors import GradwaveError, InputError
+from gradwave.harness.references import Reference
+from gradwave.jobs.process import Child, Ending, Failure
+from gradwave.store import sources
+from gradwave.store.parts import RunFiles
+from gradwave.store.versions import difference, versions
+
+Cargo = sources.Copies | bytes
+"""What a reference stands for: the user's files, or a live object's pickle."""
+
+_PRINTED_CHARACTERS = 1_000_000
+
+
+class _Bench:
+    """What one thread of the worker keeps from run to run of a study."""
+
+    def __init__(self, study: str) -> None:
+        self.study = study
+        self.child = Child()
+        self.in_use = threading.Lock()
+        self._scratch = tempfile.TemporaryDirectory(prefix="gradwave-")
+        self._unpacked: dict[Reference, Reference] = {}
+
+    def unpack(self, reference: Reference, cargo: Cargo) -> Reference:
+        if isinstance(cargo, bytes):
+            return dataclasses.replace(reference, pickled=cargo)
+        if reference not in self._unpacked:
+            folder = Path(self._scratch.name, reference.fingerprint)
+            sources.write_copies(cargo, folder)
+            if not (copy := sources.find_copy(reference, folder)):
+                raise GradwaveError(f"{reference.label} changed as the study began; give the command again")
+            self._unpacked[reference] = copy
+        return self._unpacked[reference]
+
+    def close(self) -> None:
+        self.child.kill()
+        with self.in_use:
+            self.child.stop()
+            self._scratch.cleanup()
+
+
+_benches: dict[int, _Bench] = {}
+"""By thread."""
+
+
+def refuse_other_software(clients: dict[str, str]) -> None:
+    if other := difference(clients, versions(), "here is", f"on {socket.gethostname()} is"):
+        raise InputError(f"--cluster: a worker has other software ({other}); install the same on both")
+
+
+def make(
+    study: str, clients: dict[str, str], pickled_settings: bytes, repetition: int, cargoes: dict[str, Cargo]
+) -> tuple[Ending, str]:
+    """One run's ending, and what it printed.
+
+    Args:
+        clients: The client's versions. Each run checks them, since workers may join at any time.
+        cargoes: By fingerprint.
+    """
+    refuse_other_software(clients)
+    bench = _benches.get(threading.get_ident())
+    if bench is None or bench.study != study or not bench.child.is_alive():
+        if bench:
+            bench.close()
+        bench = _benches[threading.get_ident()] = _Bench(study)
+    printed = ""
+    with bench.in_use:
+        settings = sources.with_references(
+            pickle.loads(pickled_settings), lambda reference: bench.unpack(reference, cargoes[reference.fingerprint])
+        )
+        bench.child.start(settings, repetition)
+        while isinstance(heard := bench.child.receive(), str | float | int):
+            if isinstance(heard, str) and len(printed) < _PRINTED_CHARACTERS:
+                printed += heard
+        if not isinstance(heard, RunFiles):
+            bench.child.stop()  # ns-3 may have been left in any state.
+    if isinstance(heard, Failure):
+        heard = Failure(heard.reason, f"On {socket.gethostname()}:\n{heard.log}")
+    return heard, printed
+
+
+def end_study(study: str) -> None:
+    """Stop its children, those in the middle of a run too, and remove the user's files."""
+    for bench in list(_benches.values()):
+        if bench.study == study:
+            bench.close()
