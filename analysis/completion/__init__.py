@@ -32,11 +32,12 @@ from gradwave.analysis.completion.outage import (
 )
 from gradwave.analysis.completion.rounds import planned_rounds, rounds_bound, unrounded_rounds_bound
 from gradwave.analysis.completion.scan import Optimum, best_workers
-from gradwave.analysis.completion.scenario import Range, Scenario
+from gradwave.analysis.completion.scenario import Noma, Range, Scenario
 
 __all__ = [
     "CompletionTime",
     "Duration",
+    "Noma",
     "Optimum",
     "Range",
     "Scenario",

@@ -99,8 +99,8 @@ def extra_worker_slows(scenario: Scenario, form: Literal["corrected", "eq40", "e
     misprint = {"corrected": (1, 1), "eq40": (count + 1, count), "eq93": ((count + 1) / count, 1)}[form]
 
     def communication(system: Scenario, uplink_factor: float, links: int) -> Duration:
-        uplink = Duration(float(uplink_exponents(system)[0]) * uplink_factor) * links
-        return (uplink + Duration(multicast_exponent(system))) * scenario.slot_s
+        uplink = Duration(float(uplink_exponents(system)[0]) * uplink_factor) * links * system.uplink_packets
+        return (uplink + Duration(multicast_exponent(system)) * system.multicast_packets) * scenario.slot_s
 
     saved = Duration.of(sample_time_s * scenario.samples / (scenario.local_accuracy * count * (count + 1)))
     to_beat = communication(current, misprint[1], links=count) + saved
@@ -118,6 +118,8 @@ def common_sample_time_s(scenario: Scenario, result: str) -> float:
 
 
 def _with_equal_links(scenario: Scenario, best: bool) -> Scenario:
+    if scenario.noma:
+        raise InputError('network.access: the bounds are for "oma"; under NOMA, compare the estimated means')
     pick = np.max if best else np.min
     return replace(
         scenario,

@@ -7,10 +7,18 @@ import numpy as np
 
 from gradwave.analysis.checks import require_between
 from gradwave.analysis.completion.duration import Duration
-from gradwave.analysis.completion.outage import distribution_exponents, multicast_exponent, uplink_exponents
+from gradwave.analysis.completion.noma import noma_slots
+from gradwave.analysis.completion.outage import (
+    distribution_exponents,
+    multicast_exponent,
+    required_snr,
+    uplink_exponents,
+)
 from gradwave.analysis.completion.rounds import planned_rounds
 from gradwave.analysis.completion.scenario import Scenario
 from gradwave.analysis.completion.slowest import log_mean_block_slots, log_mean_slots
+
+PHASES = ("distribution", "compute", "uplink", "multicast")
 
 
 @dataclass(frozen=True)
@@ -34,12 +42,12 @@ class CompletionTime:
 
 
 def completion_time(scenario: Scenario, classes: int | None = None) -> CompletionTime:
-    """The mean time to train over an OMA uplink, each phase waiting for its slowest worker (eq. 24, 31).
+    """The mean time to train, each phase waiting for its slowest worker (eq. 24, 31).
 
         T = omega E[max_k n_k L_dist,k]
           + M_K (max_k(c_k n_k)/eps_l + omega E[max_k L_up,k] + omega exp(x_mul))
 
-    Under packet delivery, a sum of n_k draws replaces n_k L_dist,k.
+    Under packet delivery, a sum of n_k draws replaces n_k L_dist,k. A NOMA uplink is estimated, not exact.
 
     Args:
         classes: Asks for a quicker lower bound, with the links sorted into about this many classes.
@@ -52,16 +60,26 @@ def completion_time(scenario: Scenario, classes: int | None = None) -> Completio
     sizes = scenario.worker_sizes
     log_slots = log_mean_block_slots if scenario.delivery == "block" else log_mean_slots
     distribution = log_slots(distribution_exponents(scenario), sizes, classes)
-    uplink = log_mean_slots(uplink_exponents(scenario), np.ones_like(sizes), classes)
     local_iteration_s = float((scenario.sample_times_s * sizes).max())
     return CompletionTime(
         rounds=rounds,
         rounds_measured=scenario.measured_rounds is not None,
         distribution=Duration(distribution) * scenario.slot_s,
         compute=Duration.of(local_iteration_s / scenario.local_accuracy) * rounds,
-        uplink=Duration(uplink) * scenario.slot_s * rounds,
-        multicast=Duration(multicast_exponent(scenario)) * scenario.slot_s * rounds,
+        uplink=Duration(_log_uplink_slots(scenario, classes)) * scenario.slot_s * rounds,
+        multicast=Duration(multicast_exponent(scenario)) * scenario.multicast_packets * scenario.slot_s * rounds,
     )
+
+
+def _log_uplink_slots(scenario: Scenario, classes: int | None) -> float:
+    if scenario.noma is None or scenario.count == 1:
+        packets = np.full(scenario.count, float(scenario.uplink_packets))
+        return log_mean_slots(uplink_exponents(scenario), packets, classes)
+    if classes is None:
+        return math.log(noma_slots(scenario).mean())
+    # The weakest worker, as if it met no interference.
+    needed = required_snr(scenario.uplink_rate_bps, scenario.bandwidth_hz)
+    return needed / float(scenario.uplink_snrs.min()) + math.log(scenario.uplink_packets)
 
 
 def centralized_time_s(scenario: Scenario, sample_time_s: float = 1e-9) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gradwave.analysis.completion.scenario import Scenario
+from gradwave.harness.cocoa_bound import unrounded_bound
 from gradwave.harness.errors import InputError
 
 
@@ -16,13 +17,7 @@ def unrounded_rounds_bound(scenario: Scenario) -> float:
     1253.07
     """
     sigma_max = scenario.sigma_max or scenario.sigma_ratio * float(scenario.worker_sizes.max())
-    coupling = scenario.sigma_prime * sigma_max / scenario.samples
-    conditioning = coupling / scenario.mu / scenario.zeta / scenario.regularization
-    kappa = scenario.count * (1 + conditioning) / (1 - scenario.local_accuracy)
-    rounds = kappa * (math.log(kappa) - math.log(scenario.gap))
-    if math.isinf(rounds):
-        raise InputError("algorithm.regularization: the bound on the rounds overflows; raise it, or mu or zeta")
-    return rounds
+    return unrounded_bound(scenario, scenario.count, scenario.sigma_prime * sigma_max / scenario.samples)
 
 
 def rounds_bound(scenario: Scenario) -> int:

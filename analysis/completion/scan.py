@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gradwave.analysis.checks import require_count
 from gradwave.analysis.completion.mean_time import CompletionTime, completion_time
+from gradwave.analysis.completion.noma import NomaTooSlowError
 from gradwave.analysis.completion.scenario import Scenario
 from gradwave.harness.errors import InputError
 
@@ -42,6 +43,8 @@ def best_workers(scenario: Scenario, max_workers: int) -> Optimum:
     (9, False)
     """
     counts = _candidates(scenario, max_workers)
+    if scenario.noma:
+        return _best_under_noma(scenario, counts)
     queue = [(completion_time(scenario.with_count(count), _CLASSES[0]).total, count, 0) for count in counts]
     heapq.heapify(queue)
     exact: dict[int, CompletionTime] = {}
@@ -52,6 +55,23 @@ def best_workers(scenario: Scenario, max_workers: int) -> Optimum:
             exact[count] = time
         heapq.heapreplace(queue, (time.total, count, stage))
     return Optimum(count, exact[count], counts)
+
+
+def _best_under_noma(scenario: Scenario, counts: range) -> Optimum:
+    """Estimates are slow, so powers of two go first, and their best rules out most of the rest.
+
+    The search ends below the first count whose uplink is too slow to estimate.
+    """
+    best = completion_time(scenario.with_count(counts[0])), counts[0]
+    for count in sorted(counts[1:], key=lambda count: count.bit_count() > 1):
+        if count in counts and completion_time(scenario.with_count(count), classes=1).total < best[0].total:
+            try:
+                time = completion_time(scenario.with_count(count))
+            except NomaTooSlowError:
+                counts = range(counts[0], max(count, best[1] + 1))
+            else:
+                best = (time, count) if time.total < best[0].total else best
+    return Optimum(best[1], best[0], counts)
 
 
 def _candidates(scenario: Scenario, max_workers: int) -> range:

@@ -25,6 +25,15 @@ class Range:
     last: float
 
 
+@dataclass(frozen=True)
+class Noma:
+    """A shared uplink. Fields are the settings `noma_order`, `noma_cancellation` and `noma_silence`."""
+
+    order: Literal["instant", "mean"] = "instant"
+    cancellation: Literal["decoded", "perfect"] = "decoded"
+    silence: bool = True
+
+
 PerWorker = float | Sequence[float] | Range
 
 _PAPER_SAMPLE_TIME_S = Range(1e-10, 1e-9)
@@ -46,6 +55,9 @@ class Scenario:
         snr_spacing: Whether a range of SNRs is even in dB or in linear units.
         delivery: "block" multiplies one draw of the attempts by n_k, as eq. 17 does. "packet" draws
             for each example.
+        noma: Without it the uplink is OMA.
+        uplink_packets: In one update. The paper has one.
+        multicast_packets: In one model, likewise.
         local_accuracy: eps_l.
         gap: eps_G, the duality gap to reach.
         regularization: lambda.
@@ -76,6 +88,9 @@ class Scenario:
     uplink_snr_db: PerWorker = _PAPER_SNR_DB
     snr_spacing: Literal["db", "linear"] = "db"
     delivery: Literal["block", "packet"] = "block"
+    noma: Noma | None = None
+    uplink_packets: int = 1
+    multicast_packets: int = 1
     local_accuracy: float = 1e-3
     gap: float = 1e-3
     regularization: float = 0.01
@@ -157,6 +172,8 @@ class Scenario:
         rates = ("distribution_rate_bps", "uplink_rate_bps", "multicast_rate_bps")
         for name in ("bandwidth_hz", "slot_s", *rates):
             require_between(f"network.{name}", getattr(self, name), 0, math.inf)
+        require_count("uplink_packets", self.uplink_packets)
+        require_count("multicast_packets", self.multicast_packets)
         require_choice("network.snr_spacing", self.snr_spacing, ("db", "linear"))
         require_choice("network.delivery", self.delivery, ("block", "packet"))
 
