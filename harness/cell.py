@@ -58,7 +58,12 @@ class CellNetwork:
         self._nodes = workers + 1
         self._words = array("l", bytes(8 * 1024))
         # Looked up once: these four are called for every message.
-        self._send, self._advance, self._read, self.queue_packets = cell.Send, cell.Advance, cell.Read, cell.QueuePackets
+        self._send, self._advance, self._read, self.queue_packets = (
+            cell.Send,
+            cell.Advance,
+            cell.Read,
+            cell.QueuePackets,
+        )
 
     def send(self, transfer: Transfer) -> None:
         *others, last = transfer.dsts

@@ -13,7 +13,7 @@ class LegacyPhy:
     """The timing of a standard that does not aggregate.
 
     Attributes:
-        basic_mbps: An ACK goes at the highest of these that is not above the data's rate.
+        basic_mbps: An ACK or RTS goes at the highest of these that is not above the data's rate.
         extension_us: The silence that ends an 802.11g frame.
     """
 
@@ -32,8 +32,11 @@ class LegacyPhy:
         symbols = math.ceil((8 * frame_bytes + self.service_bits) / (rate_bps / 1e6 * self.symbol_us))
         return self.preamble_us + symbols * self.symbol_us + self.extension_us
 
+    def control_bps(self, rate_bps: float) -> float:
+        return 1e6 * max(mbps for mbps in self.basic_mbps if mbps * 1e6 <= rate_bps)
+
     def ack_us(self, rate_bps: float) -> int:
-        return self.frame_us(ACK_BYTES, 1e6 * max(mbps for mbps in self.basic_mbps if mbps * 1e6 <= rate_bps))
+        return self.frame_us(ACK_BYTES, self.control_bps(rate_bps))
 
 
 _OFDM_MBPS = (6, 9, 12, 18, 24, 36, 48, 54)

@@ -1,0 +1,545 @@
+// Between the FIFOs and ns-3's MACs: it hands packets down, and learns their fates from ns-3's traces.
+#include "traffic.h"
+#include "wifi.h"
+#include "wifi_energy.h"
+#include "wifi_lean.h"
+#include "wifi_persistence.h"
+#include "wifi_stepper.h"
+#include "wifi_tcp.h"
+
+#include "ns3/qos-txop.h"
+#include "ns3/udp-header.h"
+#include "ns3/wifi-mac-queue.h"
+#include "ns3/yans-wifi-helper.h"
+
+#include <set>
+
+namespace gradwave::wifi
+{
+namespace
+{
+
+constexpr uint16_t RAW_PROTOCOL = 0x88B5; // The EtherType that IEEE keeps for experiments.
+constexpr uint16_t UDP_PORT = 9;          // Discard.
+constexpr int64_t DEVICE_STREAM = 1'000'000'000;
+// After a broadcast ends, the time left for it to reach its farthest receiver: 15 km.
+constexpr int64_t PROPAGATION_NS = 50'000;
+// How long a packet waits for its station to associate before it is dropped.
+constexpr int64_t ASSOCIATION_WAIT_NS = 10'000'000;
+constexpr double ABSENT_GAIN_DB = -300;
+
+Ptr<WifiNetDevice>
+DeviceOf(uintptr_t devices, int node)
+{
+    return DynamicCast<WifiNetDevice>(reinterpret_cast<const NetDeviceContainer*>(devices)->Get(node));
+}
+
+class Bridge final : public Traffic
+{
+  public:
+    Bridge(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge)
+        : Traffic(traffic),
+          m_udp(bridge.udp),
+          m_stations(traffic.workers + 1)
+    {
+        WifiHelper::AssignStreams(*reinterpret_cast<const NetDeviceContainer*>(devices), DEVICE_STREAM);
+        for (int node = 0; node <= traffic.workers; ++node)
+        {
+            Attach(node, DeviceOf(devices, node));
+            if (bridge.energy)
+            {
+                m_meters.emplace_back(m_stations[node].device->GetPhy());
+            }
+        }
+        if (bridge.tcp)
+        {
+            m_tcp = std::make_unique<TcpTransport>(*this, m_stations.size());
+        }
+        Associate();
+        m_originNs = Simulator::Now().GetTimeStep();
+        std::ranges::for_each(m_meters, &EnergyMeter::Zero);
+    }
+
+    ~Bridge() override
+    {
+        for (Station& station : m_stations)
+        {
+            station.held.clear();
+        }
+        Simulator::Destroy();
+    }
+
+    int64_t Advance(int64_t untilNs) override
+    {
+        if (!std::exchange(m_started, true))
+        {
+            Start(); // Only now is every persistence set.
+            AwaitBackground();
+        }
+        Stepper::Run(m_originNs + untilNs, m_outcomes);
+        return std::ssize(m_outcomes);
+    }
+
+    void SetPersistence(int node, double persistence) override
+    {
+        StaticCast<PersistentTxop>(m_stations[node].mac->GetTxop())
+            ->SetPersistence(persistence, m_settings.persistenceOnBackoff);
+    }
+
+    // ns-3's MAC does not survive every way of being switched off in mid-exchange, so the antenna is muted instead.
+    void SetPresence(int node, bool present)
+    {
+        Station& station = m_stations[node];
+        if (std::exchange(station.present, present) != present)
+        {
+            const Ptr<WifiPhy> phy = station.device->GetPhy();
+            const double changeDb = present ? -ABSENT_GAIN_DB : ABSENT_GAIN_DB;
+            phy->SetTxGain(phy->GetTxGain() + changeDb);
+            phy->SetRxGain(phy->GetRxGain() + changeDb);
+            Feed(node);
+        }
+    }
+
+    double RadioEnergyJ(int node) const
+    {
+        return m_meters.at(node).Joules();
+    }
+
+  private:
+    struct Held
+    {
+        Frame frame;
+        Ptr<const WifiMpdu> mpdu;
+        int64_t airNs = 0; // Of its latest attempt.
+    };
+
+    struct Station
+    {
+        Ptr<WifiNetDevice> device;
+        Ptr<WifiMac> mac;
+        Ptr<WifiMacQueue> queue;
+        Mac48Address address;
+        bool aggregates = false;
+        size_t depth = 1;              // The most packets to have in the MAC. The FIFO holds the rest.
+        std::map<uint64_t, Held> held; // By the packet's uid.
+        size_t broadcasting = 0;       // Held, but gone from the MAC's queue.
+        bool present = true;
+        bool failing = false; // The MAC gave up on the last packet, so it gets one at a time.
+        bool feedDue = false;
+    };
+
+    void Attach(int node, Ptr<WifiNetDevice> device)
+    {
+        Station& station = m_stations[node];
+        const Ptr<WifiMac> mac = station.mac = device->GetMac();
+        station.device = device;
+        station.address = mac->GetAddress();
+        station.aggregates = mac->GetQosSupported();
+        station.queue = mac->GetTxopQueue(station.aggregates ? AC_BE : AC_BE_NQOS);
+        station.depth = station.aggregates ? 2 * mac->GetMpduBufferSize() : 1; // One aggregate on the air, one ready.
+        m_byAddress[station.address] = node;
+        BroadcastAtDataRate(device->GetRemoteStationManager());
+
+        station.queue->TraceConnectWithoutContext("Enqueue", MakeCallback(&Bridge::OnEnqueue, this, node));
+        device->GetPhy()->TraceConnectWithoutContext("PhyTxPsduBegin", MakeCallback(&Bridge::OnTransmit, this, node));
+        mac->TraceConnectWithoutContext("AckedMpdu", MakeCallback(&Bridge::OnAck, this, node));
+        mac->TraceConnectWithoutContext("DroppedMpdu", MakeCallback(&Bridge::OnDrop, this, node));
+        mac->TraceConnectWithoutContext("MpduResponseTimeout", MakeCallback(&Bridge::OnTimeout, this, node));
+        const auto receive = [this, node](Ptr<NetDevice>, Ptr<const Packet> packet, uint16_t type, const Address& from, auto...) {
+            OnReceive(node, packet, type, from);
+            return true;
+        };
+        if (DynamicCast<LeanPhy>(device->GetPhy()))
+        {
+            device->SetReceiveCallback(receive); // The node would insist on an event of its own for each reception.
+        }
+        else
+        {
+            const auto handler = [receive](auto... arguments) { receive(arguments...); };
+            device->GetNode()->RegisterProtocolHandler(handler, m_udp ? IPV4_PROTOCOL : RAW_PROTOCOL, device);
+        }
+    }
+
+    // ns-3 would broadcast at the lowest rate.
+    static void BroadcastAtDataRate(Ptr<WifiRemoteStationManager> manager)
+    {
+        WifiModeValue data;
+        WifiModeValue broadcast;
+        manager->GetAttribute("NonUnicastMode", broadcast);
+        if (broadcast.Get() == WifiMode() && manager->GetAttributeFailSafe("DataMode", data) &&
+            data.Get().GetModulationClass() < WIFI_MOD_CLASS_HT)
+        {
+            manager->SetAttribute("NonUnicastMode", data);
+        }
+    }
+
+    // Before the run's time 0, let the stations join their access point, for as long as more of them keep joining.
+    void Associate()
+    {
+        constexpr int64_t STEP_NS = 20'000'000;
+        constexpr int PATIENCE_STEPS = 100;
+        const auto isLinked = [&](const Station& station) {
+            return &station == &m_stations[0] || (station.mac->CanForwardPacketsTo(m_stations[0].address) &&
+                                                  m_stations[0].mac->CanForwardPacketsTo(station.address));
+        };
+        Stepper::Run(Simulator::Now().GetTimeStep(), m_outcomes);
+        for (int64_t most = 0, idle = 0; idle < PATIENCE_STEPS; ++idle)
+        {
+            const int64_t linked = std::ranges::count_if(m_stations, isLinked);
+            if (linked == std::ssize(m_stations))
+            {
+                return;
+            }
+            if (linked > most)
+            {
+                most = linked;
+                idle = 0;
+            }
+            Stepper::Run(Simulator::Now().GetTimeStep() + STEP_NS, m_outcomes);
+        }
+    }
+
+    int64_t NowNs() const override
+    {
+        return Simulator::Now().GetTimeStep() - m_originNs;
+    }
+
+    void AwaitBackground()
+    {
+        if (const int64_t nextNs = m_background.NextNs(); nextNs != NEVER)
+        {
+            Simulator::Schedule(TimeStep(nextNs - NowNs()), &Bridge::OnBackground, this);
+        }
+    }
+
+    void OnBackground()
+    {
+        Arrive();
+        AwaitBackground();
+    }
+
+    bool Stream(Leg& leg) override
+    {
+        if (m_tcp)
+        {
+            leg.streamed = true;
+            m_tcp->Send(leg);
+        }
+        return leg.streamed;
+    }
+
+    void CancelStream(Leg& leg) override
+    {
+        m_tcp->Cancel(leg);
+    }
+
+    Ptr<Packet> PacketOf(const Frame& frame)
+    {
+        if (frame.token)
+        {
+            return m_tcp->TakePacket(frame.token);
+        }
+        const auto packet = Create<Packet>(frame.bytes);
+        if (m_udp)
+        {
+            UdpHeader udp;
+            udp.SetSourcePort(UDP_PORT);
+            udp.SetDestinationPort(UDP_PORT);
+            packet->AddHeader(udp);
+            Ipv4Header ip;
+            ip.SetSource(Ipv4Address(SERVER_IP + frame.src));
+            ip.SetDestination(frame.dst == BROADCAST ? Ipv4Address::GetBroadcast() : Ipv4Address(SERVER_IP + frame.dst));
+            ip.SetProtocol(17);
+            ip.SetTtl(64);
+            ip.SetPayloadSize(packet->GetSize());
+            packet->AddHeader(ip);
+        }
+        return packet;
+    }
+
+    void Feed(int node) override
+    {
+        Station& station = m_stations[node];
+        Frame frame;
+        while (station.present && station.held.size() - station.broadcasting < (station.failing ? 1 : station.depth) &&
+               Take(node, frame))
+        {
+            const Ptr<Packet> packet = PacketOf(frame);
+            const uint64_t uid = packet->GetUid();
+            station.held.emplace_hint(station.held.end(), uid, Held{frame});
+            const Mac48Address to = frame.dst == BROADCAST ? Mac48Address::GetBroadcast() : m_stations[frame.dst].address;
+            if (station.mac->CanForwardPacketsTo(to))
+            {
+                station.device->Send(packet, to, m_udp ? IPV4_PROTOCOL : RAW_PROTOCOL);
+            }
+            else
+            {
+                Simulator::Schedule(TimeStep(ASSOCIATION_WAIT_NS), &Bridge::GiveUp, this, node, uid, QUEUE_DROP);
+            }
+        }
+    }
+
+    void Withdraw(int node) override
+    {
+        Station& station = m_stations[node];
+        for (auto entry = station.held.begin(); entry != station.held.end();)
+        {
+            Held& held = entry->second;
+            // A packet with a place in the block-ack window must be sent, or the receiver would wait for it.
+            if (Unwanted(held.frame) && held.mpdu && held.mpdu->IsQueued() && !held.mpdu->IsInFlight() &&
+                !(station.aggregates && held.mpdu->HasSeqNoAssigned()))
+            {
+                station.queue->DequeueIfQueued({held.mpdu});
+                Settle(held.frame, CANCELLED);
+                Departed(node);
+                entry = station.held.erase(entry);
+            }
+            else
+            {
+                ++entry;
+            }
+        }
+        FeedSoon(node); // Not at once: the next packet may be about to be withdrawn too.
+    }
+
+    void FeedSoon(int node)
+    {
+        if (!std::exchange(m_stations[node].feedDue, true))
+        {
+            Simulator::ScheduleNow([this, node] {
+                m_stations[node].feedDue = false;
+                Feed(node);
+            });
+        }
+    }
+
+    std::vector<Frame> Unsettled() const override
+    {
+        std::vector<Frame> frames;
+        for (const Station& station : m_stations)
+        {
+            for (const auto& [uid, held] : station.held)
+            {
+                if (!held.frame.settled)
+                {
+                    frames.push_back(held.frame);
+                }
+            }
+        }
+        return frames;
+    }
+
+    // Null for a packet that is not ours, such as a beacon.
+    Held* Find(int node, uint64_t uid)
+    {
+        const auto found = m_stations[node].held.find(uid);
+        return found == m_stations[node].held.end() ? nullptr : &found->second;
+    }
+
+    void OnEnqueue(int node, Ptr<const WifiMpdu> mpdu)
+    {
+        if (Held* held = Find(node, mpdu->GetPacket()->GetUid()))
+        {
+            held->mpdu = mpdu;
+        }
+    }
+
+    int64_t AirNs(int node, const WifiPsdu& psdu, const WifiTxVector& vector)
+    {
+        const std::pair key{psdu.GetSize(), vector.GetMode().GetUid()};
+        if (m_stations[node].aggregates || key != m_lastAirKey)
+        {
+            const WifiPhyBand band = m_stations[node].device->GetPhy()->GetPhyBand();
+            m_lastAirKey = key;
+            m_lastAirNs = WifiPhy::CalculateTxDuration(psdu.GetSize(), vector, band).GetTimeStep();
+        }
+        return m_lastAirNs;
+    }
+
+    void OnTransmit(int node, WifiConstPsduMap psdus, WifiTxVector vector, double)
+    {
+        const WifiPsdu& psdu = *psdus.begin()->second;
+        if (!psdu.GetHeader(0).IsData())
+        {
+            return;
+        }
+        const int64_t airNs = AirNs(node, psdu, vector);
+        for (const Ptr<WifiMpdu>& mpdu : psdu)
+        {
+            const uint64_t uid = mpdu->GetPacket()->GetUid();
+            if (Held* held = Find(node, uid))
+            {
+                held->airNs = airNs / psdu.GetNMpdus();
+                Attempted(held->frame);
+                if (held->frame.dst == BROADCAST)
+                {
+                    ++m_stations[node].broadcasting;
+                    Simulator::Schedule(TimeStep(airNs), &Bridge::Departed, this, node);
+                    Simulator::Schedule(TimeStep(airNs + PROPAGATION_NS), &Bridge::EndBroadcast, this, node, uid);
+                    FeedSoon(node);
+                }
+            }
+        }
+    }
+
+    void EndBroadcast(int node, uint64_t uid)
+    {
+        --m_stations[node].broadcasting;
+        Settle(m_stations[node].held.extract(uid).mapped().frame, UNHEARD);
+    }
+
+    void OnReceive(int node, Ptr<const Packet> packet, uint16_t type, const Address& from)
+    {
+        const auto sender = m_byAddress.find(Mac48Address::ConvertFrom(from));
+        if (sender == m_byAddress.end())
+        {
+            return;
+        }
+        if (Held* held = Find(sender->second, packet->GetUid()))
+        {
+            Heard(held->frame, node, held->airNs);
+        }
+        if (m_tcp && type == IPV4_PROTOCOL)
+        {
+            m_tcp->Receive(node, packet);
+        }
+    }
+
+    void OnAck(int node, Ptr<const WifiMpdu> mpdu)
+    {
+        Station& station = m_stations[node];
+        auto entry = station.held.extract(mpdu->GetPacket()->GetUid());
+        if (!entry)
+        {
+            return;
+        }
+        // It has arrived, even if the receiver still holds it back behind a gap in the block-ack window.
+        Frame& frame = entry.mapped().frame;
+        Heard(frame, frame.dst, entry.mapped().airNs);
+        if (frame.token)
+        {
+            m_tcp->Learn(frame, true);
+        }
+        station.failing = false;
+        Departed(node);
+        // Fed before it lets go of this packet, a plain MAC behaves just as if it had held the whole queue.
+        station.aggregates ? FeedSoon(node) : Feed(node);
+    }
+
+    void OnDrop(int node, WifiMacDropReason reason, Ptr<const WifiMpdu> mpdu)
+    {
+        // Later, because the MAC is in the middle of changing its queue.
+        const Fate fate = reason == WIFI_MAC_DROP_REACHED_RETRY_LIMIT ? RETRY_LIMIT : QUEUE_DROP;
+        const int64_t delayNs = reason == WIFI_MAC_DROP_FAILED_ENQUEUE ? ASSOCIATION_WAIT_NS : 0;
+        Simulator::Schedule(TimeStep(delayNs), &Bridge::GiveUp, this, node, mpdu->GetPacket()->GetUid(), fate);
+    }
+
+    void GiveUp(int node, uint64_t uid, Fate fate)
+    {
+        if (auto entry = m_stations[node].held.extract(uid))
+        {
+            Frame& frame = entry.mapped().frame;
+            const bool arrived = frame.settled;
+            m_stations[node].failing = true;
+            Settle(frame, fate);
+            if (frame.token)
+            {
+                m_tcp->Learn(frame, arrived);
+            }
+            Departed(node);
+            Feed(node);
+        }
+    }
+
+    void OnTimeout(int node, uint8_t reason, Ptr<const WifiMpdu>, const WifiTxVector&)
+    {
+        Station& station = m_stations[node];
+        if (station.held.empty())
+        {
+            return;
+        }
+        const Frame& first = station.held.begin()->second.frame;
+        if (reason == WifiTxTimer::WAIT_CTS)
+        {
+            Attempted(first); // An unanswered RTS is a failed attempt.
+        }
+        if (Unwanted(first))
+        {
+            Simulator::ScheduleNow(&Bridge::Withdraw, this, node);
+        }
+    }
+
+    const bool m_udp;
+    std::vector<Station> m_stations;
+    std::unordered_map<Mac48Address, int, WifiAddressHash> m_byAddress;
+    std::vector<EnergyMeter> m_meters;
+    std::unique_ptr<TcpTransport> m_tcp;
+    int64_t m_originNs = 0;
+    bool m_started = false;
+    std::pair<uint32_t, uint32_t> m_lastAirKey;
+    int64_t m_lastAirNs = 0;
+};
+
+} // namespace
+
+const char*
+Obstacle(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge)
+{
+    std::set<Ptr<WifiNetDevice>> seen;
+    for (int node = 0; node <= traffic.workers; ++node)
+    {
+        const Ptr<WifiNetDevice> device = DeviceOf(devices, node);
+        if (!device || !seen.insert(device).second || device->GetNPhys() != 1)
+        {
+            return "each node needs a WifiNetDevice of its own, with one link";
+        }
+        const Ptr<WifiMac> mac = device->GetMac();
+        if (!device->GetPhy()->GetChannel() || !device->GetNode()->GetObject<MobilityModel>())
+        {
+            return "each node needs a channel and a mobility model";
+        }
+        if (node && mac->GetTypeOfStation() == AP)
+        {
+            return "only the server, whose device comes first, can be an access point";
+        }
+        if (device->GetRemoteStationManager()->GetFragmentationThreshold() < traffic.packetBytes + 120u)
+        {
+            return "packets cannot be followed through MAC fragmentation; lower network.packet_bytes instead";
+        }
+        if (mac->GetQosSupported() && mac->GetMaxAmsduSize(AC_BE) > 0)
+        {
+            return "packets cannot be followed into an A-MSDU; leave BE_MaxAmsduSize at 0";
+        }
+        if (bridge.persistent && node && (mac->GetQosSupported() || !DynamicCast<PersistentTxop>(mac->GetTxop())))
+        {
+            return "controller.kind needs MACs without QoS, made by cell.mac_helper()";
+        }
+    }
+    return "";
+}
+
+Cell*
+Adopt(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge, const char* pcapPath)
+{
+    if (*pcapPath)
+    {
+        YansWifiPhyHelper capture;
+        capture.SetPcapDataLinkType(WifiPhyHelper::DLT_IEEE802_11_RADIO);
+        capture.EnablePcap(pcapPath, Ptr<NetDevice>(DeviceOf(devices, 0)), false, true);
+    }
+    return new Bridge(devices, traffic, bridge);
+}
+
+void
+SetPresence(Cell* cell, int node, bool present)
+{
+    static_cast<Bridge*>(cell)->SetPresence(node, present);
+}
+
+double
+RadioEnergyJ(Cell* cell, int node)
+{
+    return static_cast<Bridge*>(cell)->RadioEnergyJ(node);
+}
+
+} // namespace gradwave::wifi

@@ -1,0 +1,198 @@
+// Before a run: a clean simulator, its attribute defaults, and the built-in cell.
+#include "wifi.h"
+#include "wifi_lean.h"
+#include "wifi_persistence.h"
+#include "wifi_stepper.h"
+
+#include "ns3/config.h"
+#include "ns3/constant-position-mobility-model.h"
+#include "ns3/pointer.h"
+#include "ns3/position-allocator.h"
+#include "ns3/propagation-delay-model.h"
+#include "ns3/propagation-loss-model.h"
+#include "ns3/random-waypoint-mobility-model.h"
+#include "ns3/rng-seed-manager.h"
+#include "ns3/string.h"
+#include "ns3/yans-wifi-helper.h"
+
+namespace gradwave::wifi
+{
+namespace
+{
+
+constexpr WifiStandard STANDARDS[] = {WIFI_STANDARD_80211b,
+                                      WIFI_STANDARD_80211a,
+                                      WIFI_STANDARD_80211g,
+                                      WIFI_STANDARD_80211n,
+                                      WIFI_STANDARD_80211ac,
+                                      WIFI_STANDARD_80211ax};
+constexpr int64_t FADING_STREAM = 2'000'000'000;
+constexpr int64_t MOBILITY_STREAM = 3'000'000'000;
+
+// These two open the helpers' protected factories.
+struct MacHelper : WifiMacHelper
+{
+    using WifiMacHelper::m_dcf;
+};
+
+struct PhyHelper : YansWifiPhyHelper
+{
+    using YansWifiPhyHelper::m_phys;
+};
+
+Ptr<MobilityModel>
+Wanderer(const Vector& centre, double reachM, double heightM, double speedMps)
+{
+    const auto around = [&](double middleM) {
+        return CreateObjectWithAttributes<UniformRandomVariable>("Min",
+                                                                 DoubleValue(middleM - reachM),
+                                                                 "Max",
+                                                                 DoubleValue(middleM + reachM));
+    };
+    const auto constant = [](double value) {
+        return PointerValue(CreateObjectWithAttributes<ConstantRandomVariable>("Constant", DoubleValue(value)));
+    };
+    const auto waypoints = CreateObject<RandomRectanglePositionAllocator>();
+    waypoints->SetX(around(centre.x));
+    waypoints->SetY(around(centre.y));
+    waypoints->SetZ(heightM);
+    const auto model = CreateObject<RandomWaypointMobilityModel>();
+    model->SetAttribute("PositionAllocator", PointerValue(waypoints));
+    model->SetAttribute("Speed", constant(speedMps));
+    model->SetAttribute("Pause", constant(0));
+    return model;
+}
+
+void
+Place(const NodeContainer& nodes, const double* positionsM, double speedMps)
+{
+    const auto at = [&](int node) { return Vector(positionsM[3 * node], positionsM[3 * node + 1], positionsM[3 * node + 2]); };
+    double reachM = 1;
+    for (uint32_t node = 1; node < nodes.GetN(); ++node)
+    {
+        reachM = std::max(reachM, std::hypot(at(node).x - at(0).x, at(node).y - at(0).y));
+    }
+    for (uint32_t node = 0; node < nodes.GetN(); ++node)
+    {
+        const Ptr<MobilityModel> model = node && speedMps > 0
+                                             ? Wanderer(at(0), reachM, at(node).z, speedMps)
+                                             : Ptr<MobilityModel>(CreateObject<ConstantPositionMobilityModel>());
+        model->AssignStreams(MOBILITY_STREAM + 8 * node);
+        model->SetPosition(at(node));
+        nodes.Get(node)->AggregateObject(model);
+    }
+}
+
+Ptr<YansWifiChannel>
+Channel(bool fading)
+{
+    const auto loss = CreateObject<LogDistancePropagationLossModel>();
+    if (fading)
+    {
+        loss->SetNext(CreateObject<NakagamiPropagationLossModel>());
+    }
+    loss->AssignStreams(FADING_STREAM);
+    const auto channel = CreateObject<YansWifiChannel>();
+    channel->SetPropagationLossModel(loss);
+    channel->SetPropagationDelayModel(CreateObject<ConstantSpeedPropagationDelayModel>());
+    return channel;
+}
+
+// An access point would announce these. Without one, ns-3 acknowledges at 11 Mb/s and keeps 802.11b's long slot.
+void
+AgreeOnBasics(Ptr<WifiNetDevice> device)
+{
+    if (device->GetStandard() == WIFI_STANDARD_80211b)
+    {
+        device->GetRemoteStationManager()->AddBasicMode(WifiMode("DsssRate1Mbps"));
+        device->GetRemoteStationManager()->AddBasicMode(WifiMode("DsssRate2Mbps"));
+    }
+    if (device->GetStandard() == WIFI_STANDARD_80211g)
+    {
+        device->GetPhy()->SetSlot(MicroSeconds(9));
+    }
+}
+
+} // namespace
+
+void
+ResetSimulator(uint64_t run)
+{
+    Simulator::Destroy();
+    Config::Reset();
+    RngSeedManager::SetSeed(1);
+    RngSeedManager::SetRun(run);
+    RngSeedManager::ResetNextStreamIndex();
+    Stepper::Install();
+}
+
+bool
+SetDefault(const char* name, const char* value)
+{
+    return Config::SetDefaultFailSafe(name, StringValue(value));
+}
+
+const char*
+ListAttributes()
+{
+    static std::string lines;
+    lines.clear();
+    for (uint16_t index = 0; index < TypeId::GetRegisteredN(); ++index)
+    {
+        const TypeId type = TypeId::GetRegistered(index);
+        for (size_t attribute = 0; attribute < type.GetAttributeN(); ++attribute)
+        {
+            const auto about = type.GetAttribute(attribute);
+            const bool described = about.checker->HasUnderlyingTypeInformation();
+            lines += type.GetName() + "::" + about.name + "\t" +
+                     (described ? about.checker->GetUnderlyingTypeInformation() : about.checker->GetValueTypeName()) + "\n";
+        }
+    }
+    return lines.c_str();
+}
+
+void
+AllowPersistence(uintptr_t macHelper)
+{
+    (reinterpret_cast<WifiMacHelper*>(macHelper)->*&MacHelper::m_dcf).SetTypeId(PersistentTxop::GetTypeId());
+}
+
+uintptr_t
+BuildDevices(const LayoutSettings& layout, const char* rateManager, const double* positionsM)
+{
+    NodeContainer nodes(layout.nodes);
+    Place(nodes, positionsM, layout.speedMps);
+    PhyHelper phy;
+    phy.SetChannel(Channel(layout.fading));
+    phy.m_phys.front().SetTypeId(layout.lean ? LeanPhy::GetTypeId() : YansWifiPhy::GetTypeId());
+    WifiHelper wifi;
+    wifi.SetStandard(STANDARDS[layout.standard]);
+    wifi.SetRemoteStationManager(rateManager);
+    wifi.DisableFlowControl(); // The bridge never gives the MAC more than it can hold.
+    WifiMacHelper mac;
+    AllowPersistence(reinterpret_cast<uintptr_t>(&mac));
+    mac.SetType(layout.accessPoint ? "ns3::ApWifiMac" : "ns3::AdhocWifiMac");
+
+    static NetDeviceContainer devices;
+    devices = wifi.Install(phy, mac, nodes.Get(0));
+    Simulator::ScheduleDestroy([] { devices = {}; });
+    mac.SetType(layout.accessPoint ? "ns3::StaWifiMac" : "ns3::AdhocWifiMac");
+    devices.Add(wifi.Install(phy, mac, nodes.Begin() + 1, nodes.End()));
+
+    std::shared_ptr<LeanMedium> medium;
+    for (int node = 0; node < layout.nodes; ++node)
+    {
+        const auto device = StaticCast<WifiNetDevice>(devices.Get(node));
+        if (!layout.accessPoint)
+        {
+            AgreeOnBasics(device);
+        }
+        if (layout.lean)
+        {
+            StaticCast<LeanPhy>(device->GetPhy())->Join(medium);
+        }
+    }
+    return reinterpret_cast<uintptr_t>(&devices);
+}
+
+} // namespace gradwave::wifi

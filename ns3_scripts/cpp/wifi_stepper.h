@@ -1,0 +1,134 @@
+// ns-3's event queue, made to pause between instants.
+#pragma once
+
+#include "ns3/event-impl.h"
+#include "ns3/object-factory.h"
+#include "ns3/scheduler.h"
+#include "ns3/simulator.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace gradwave::wifi
+{
+using namespace ns3;
+
+// Simulator::Stop(delay) would pause in the middle of an instant, and leave an event behind whenever an outcome
+// came first. This binary heap instead stops the simulator when asked for an event that is not yet due.
+class Stepper final : public Scheduler
+{
+  public:
+    static TypeId GetTypeId()
+    {
+        static TypeId id = TypeId("gradwave::Stepper").SetParent<Scheduler>().AddConstructor<Stepper>();
+        return id;
+    }
+
+    static void Install()
+    {
+        ObjectFactory factory;
+        factory.SetTypeId(GetTypeId());
+        Simulator::SetScheduler(factory);
+    }
+
+    // Run to the end of `limitNs`, or of the first instant that leaves something in `outcomes`.
+    static void Run(int64_t limitNs, const std::vector<int64_t>& outcomes)
+    {
+        s_limitNs = limitNs;
+        s_outcomes = &outcomes;
+        s_nowNs = Simulator::Now().GetTimeStep();
+        RunUntilPaused();
+        if (outcomes.empty() && s_nowNs < s_limitNs)
+        {
+            Simulator::Schedule(TimeStep(s_limitNs - s_nowNs), [] {}); // Only an event moves ns-3's clock.
+            RunUntilPaused();
+        }
+        s_outcomes = nullptr;
+    }
+
+    bool IsEmpty() const override
+    {
+        if (!s_outcomes)
+        {
+            return m_heap.empty();
+        }
+        if (m_heap.empty() || m_heap.front().key.m_ts > (s_outcomes->empty() ? s_limitNs : s_nowNs))
+        {
+            s_paused = true;
+            Simulator::Stop();
+        }
+        return false;
+    }
+
+    void Insert(const Event& event) override
+    {
+        if (m_heap.size() >= m_sweepAt)
+        {
+            SweepCancelled();
+        }
+        m_heap.push_back(event);
+        std::push_heap(m_heap.begin(), m_heap.end(), Later());
+    }
+
+    Event PeekNext() const override
+    {
+        return m_heap.front();
+    }
+
+    Event RemoveNext() override
+    {
+        std::pop_heap(m_heap.begin(), m_heap.end(), Later());
+        const Event next = m_heap.back();
+        m_heap.pop_back();
+        s_nowNs = next.key.m_ts;
+        return next;
+    }
+
+    void Remove(const Event& event) override
+    {
+        std::erase_if(m_heap, [&](const Event& other) { return other.key.m_uid == event.key.m_uid; });
+        std::make_heap(m_heap.begin(), m_heap.end(), Later());
+    }
+
+  private:
+    struct Later
+    {
+        bool operator()(const Event& a, const Event& b) const
+        {
+            return a.key.m_ts != b.key.m_ts ? a.key.m_ts > b.key.m_ts : a.key.m_uid > b.key.m_uid;
+        }
+    };
+
+    static void RunUntilPaused()
+    {
+        for (s_paused = false; !s_paused;) // A user's scenario may have scheduled a Stop of its own.
+        {
+            Simulator::Run();
+        }
+    }
+
+    // ns-3 keeps a cancelled event until its time comes. The energy model cancels a distant one for every frame.
+    void SweepCancelled()
+    {
+        std::erase_if(m_heap, [](const Event& event) {
+            const bool cancelled = event.impl->IsCancelled();
+            if (cancelled)
+            {
+                event.impl->Unref();
+            }
+            return cancelled;
+        });
+        std::make_heap(m_heap.begin(), m_heap.end(), Later());
+        m_sweepAt = 2 * m_heap.size() + 256;
+    }
+
+    inline static uint64_t s_limitNs = 0;
+    inline static uint64_t s_nowNs = 0;
+    inline static const std::vector<int64_t>* s_outcomes = nullptr;
+    inline static bool s_paused = false;
+
+    std::vector<Event> m_heap;
+    size_t m_sweepAt = 256;
+};
+
+} // namespace gradwave::wifi
