@@ -98,6 +98,11 @@ class Node:
             self._runtime.set_deadline(to_ns(deadline_s), self, reader)
         return reader
 
+    def wake(self) -> None:
+        """From another process: make a `recv` that is waiting yield None now."""
+        if self._readers:
+            self._expire(self._readers[0])
+
     def compute(self, samples: float, halt_s: float | None = None, task: str | None = None) -> simpy.Event:
         """Spend the device's time on so many samples. Yields how many were done, fewer if halted at `halt_s`."""
         now_ns = self._clock.now_ns

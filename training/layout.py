@@ -56,6 +56,12 @@ class Layout:
         for tensor, values in zip(self.tensors(), weights.split(self._counts), strict=True):
             tensor.copy_((values if tensor.is_floating_point() else values.round()).view(tensor.shape))
 
+    def difference(self, new: Tensor, old: Tensor) -> Tensor:
+        """`new - old`, with 0 where a buffer is unchanged: masks hold infinities, whose difference is NaN."""
+        change, buffers = new - old, slice(self.trainable, None)
+        change[buffers].masked_fill_(new[buffers] == old[buffers], 0)
+        return change
+
     def state_dict(self, weights: Tensor) -> dict[str, Tensor]:
         """What `load_state_dict` takes, on the CPU. A tied tensor stands under each of its names."""
         self.write(weights)

@@ -1,15 +1,17 @@
 """A worker's minibatch training on its own examples."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gradwave.training.data import Split
+from gradwave.training.optimizers import MakeOptimizer, needs_closure
 from gradwave.training.task import Task
 
-MakeOptimizer = Callable[[list[nn.Parameter]], torch.optim.Optimizer]
+__all__ = ["MakeOptimizer", "batches", "train_locally"]
 
 
 def train_locally(
@@ -40,8 +42,8 @@ def train_locally(
     anchors = [parameter.detach().clone() for parameter in layout.parameters] if proximal_weight else []
     shuffler = torch.Generator().manual_seed(task.seeds.integer("shuffle", *draws))
     task.seed_draws("local", *draws)
-    total, seen = 0.0, 0
-    for batch in batches(len(split), epochs, batch_size, shuffler, max_samples):
+
+    def differentiate(batch: Tensor) -> Tensor:
         for parameter in layout.parameters:
             parameter.grad = None
         loss = task.loss(*task.forward(split, batch))
@@ -49,7 +51,20 @@ def train_locally(
         for parameter, anchor in zip(layout.parameters, anchors, strict=False):
             pull = (parameter.detach() - anchor).mul_(proximal_weight)
             parameter.grad = pull if parameter.grad is None else pull.add_(parameter.grad)
-        stepper.step()
+        return loss
+
+    def objective(batch: Tensor) -> Tensor:
+        """For optimizers that search along a line, and so need the value that the gradient belongs to."""
+        pairs = zip(layout.parameters, anchors, strict=False)
+        return differentiate(batch) + proximal_weight / 2 * sum((p.detach() - a).square().sum() for p, a in pairs)
+
+    total, seen, searches = 0.0, 0, needs_closure(stepper)
+    for batch in batches(len(split), epochs, batch_size, shuffler, max_samples):
+        if searches:
+            loss = stepper.step(functools.partial(objective, batch))
+        else:
+            loss = differentiate(batch)
+            stepper.step()
         total, seen = total + loss.item() * len(batch), seen + len(batch)
     return total / seen, layout.read()
 

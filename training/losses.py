@@ -36,6 +36,13 @@ def check_outputs(outputs: Any, targets: Tensor, classes: int | None) -> None:
         )
 
 
+def check_value(loss: Any) -> None:
+    """Refuse what a user's loss returned, unless it can be differentiated as one number."""
+    if not isinstance(loss, Tensor) or loss.numel() != 1:
+        what = f"a tensor shaped {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
+        raise InputError(f"task.loss: it returns {what}; return the batch's mean loss, as a tensor of one number")
+
+
 def count_correct(outputs: Any, targets: Tensor) -> int | None:
     """How many targets the outputs predict, or None if they are not class scores."""
     if not isinstance(outputs, Tensor):

@@ -26,6 +26,7 @@ class Task:
     Attributes:
         initial: The weights that training starts from.
         trains: If not, weights are empty and nothing is computed.
+        gradients_follow: A hint that every worker's gradient will be wanted at the weights that are measured.
     """
 
     def __init__(
@@ -40,6 +41,8 @@ class Task:
         self.layout = Layout(module)
         self.initial = self.layout.read() if trains else torch.zeros(0)
         self.device = self.layout.parameters[0].device
+        self.gradients_follow = False
+        self._batch_norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm1d)]
         self._dtype = self.layout.parameters[0].dtype
         self._shards: dict[int, Split] = {}
 
@@ -58,10 +61,14 @@ class Task:
     def forward(self, split: Split, indices: Tensor | slice) -> tuple[Any, Tensor]:
         """The module's outputs for some examples, and their targets."""
         inputs, targets = split.batch(indices)
+        # One example has no variance, and a skewed partition can leave a worker with no more.
+        paused = [layer.eval() for layer in self._batch_norms if layer.training] if len(targets) == 1 else ()
         if isinstance(inputs, Mapping):
             outputs = self.module(**{name: self._place(value) for name, value in inputs.items()})
         else:
             outputs = self.module(*map(self._place, inputs if isinstance(inputs, tuple) else (inputs,)))
+        for layer in paused:
+            layer.train()
         return outputs, targets.to(self.device)
 
     def gradient(self, worker: int, weights: Tensor, round: int) -> tuple[float, Tensor]:
@@ -85,12 +92,14 @@ class Task:
             [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in layout.parameters]
         )
         if layout.trainable < len(weights):
-            gradient = torch.cat([gradient, (weights - layout.read())[layout.trainable :]])
+            gradient = torch.cat([gradient, layout.difference(weights, layout.read())[layout.trainable :]])
         return total, gradient
 
     def step(self, weights: Tensor, gradient: Tensor, learning_rate: float) -> Tensor:
         """One step of gradient descent. Buffers move by their whole change, whatever the rate."""
         trainable = self.layout.trainable
+        if trainable == len(weights):
+            return weights - learning_rate * gradient
         return weights - torch.cat([learning_rate * gradient[:trainable], gradient[trainable:]])
 
     def seed_draws(self, purpose: str, *indices: int) -> None:

@@ -1,14 +1,29 @@
 """What crosses the network."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
+from gradwave.harness.errors import InputError
 from gradwave.harness.settings.base import MAX_MESSAGE_BYTES, Count, Section
+
+if TYPE_CHECKING:
+    from gradwave.harness.settings.run import RunSettings
 
 
 class MessagesSettings(Section):
-    codec: Literal["none"] = "none"
-    """How updates are encoded."""
+    codec: Literal["none", "float16", "int8", "topk"] = "none"
+    """How workers encode their updates. Models are always sent as they are."""
+    topk_fraction: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """The share of the parameters that `topk` sends."""
+    error_feedback: bool = True
+    """Under `topk`, a worker adds what it has left out to its next update."""
     size_bytes: Annotated[Count, Field(le=MAX_MESSAGE_BYTES)] | None = None
-    """The size of every model and update. By default it comes from the tensors."""
+    """The size of a model, and of an update before the codec. By default it comes from the tensors."""
+
+    def settle(self, run: "RunSettings") -> None:
+        if self.codec != "topk":
+            for key in self.changed("topk_fraction", "error_feedback"):
+                raise InputError(f'messages.{key}: only messages.codec = "topk" takes it; set that, or remove it')
+        if self.codec != "none" and run.algorithm.kind == "none":
+            raise InputError('messages.codec: algorithm.kind = "none" sends no updates; remove one of the two')

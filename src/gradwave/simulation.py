@@ -19,7 +19,7 @@ PROGRAMS = {
     "none": "gradwave.harness.traffic_only:TrafficOnly",
     "windowed_gd": "gradwave.training.algorithms.windowed_gd:WindowedGd",
     "fedavg": "gradwave.training.algorithms.fedavg:FedAvg",
-    "fedprox": "gradwave.training.algorithms.fedprox:FedProx",
+    "fedprox": "gradwave.training.algorithms.fedavg:FedAvg",
     "fedasync": "gradwave.training.algorithms.fedasync:FedAsync",
     "fedbuff": "gradwave.training.algorithms.fedbuff:FedBuff",
     "cocoa": "gradwave.training.algorithms.cocoa:Cocoa",

@@ -4,6 +4,7 @@ An iteration is one model sent out. It lasts one window, or more where `min_grad
 cost-based stop asks for them. Each window is a round.
 """
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -27,6 +28,8 @@ class WindowedGd(Algorithm):
         assert isinstance(settings.algorithm, WindowedGdSettings)
         self._own = settings.algorithm
         self._computed: dict[tuple[int, int], tuple[float, Tensor]] = {}
+        self._uploads: dict[int, tuple[int, Sent]] = {}
+        self.task.gradients_follow = settings.measure.gradient_noise and settings.measure.every == 1
 
     def server(self, node: Node) -> Process:
         own, task, rule = self._own, self.task, self.settings.stop.rule
@@ -44,15 +47,20 @@ class WindowedGd(Algorithm):
                 round += 1
                 model = self.send_model(node, weights, lacking, first_round)
                 yield model.done()
-                lacking, opened_s, had = model.lost, node.now_s, len(usable)
+                opened_s, had = node.now_s, len(usable)
                 stale = yield from self._window(node, first_round, usable)
+                # Should the iteration go on, these workers are asked again.
+                lost = [id for id, (of, upload) in self._uploads.items() if of == first_round and upload.lost]
+                lacking = tuple(sorted({*model.lost, *lost}))
+                for id in lost:
+                    del self._uploads[id]
                 latency_s = node.now_s - opened_s
                 uplink_s += latency_s
                 fresh = sorted(key for key in usable if key[0] == first_round)
 
                 cost, improved = None, False
                 if task.trains:
-                    updates |= {key: self.read_update(usable[key]) for key in usable if key not in updates}
+                    updates |= {key: self._read(usable[key], first_round) for key in usable if key not in updates}
                 if task.trains and fresh:
                     loss = mean_loss([updates[key] for key in fresh])
                     cost = own.cost_weight * uplink_s + (1 - own.cost_weight) * loss
@@ -111,17 +119,27 @@ class WindowedGd(Algorithm):
                 usable[message.round, message.src] = message
         return stale
 
+    def _read(self, message: Message, first_round: int) -> Update:
+        update = self.read_update(message)
+        if message.round == first_round:
+            return update
+        # The change of a running statistic holds only at the value that it started from.
+        values = update.values.clone()
+        values[self.task.layout.trainable :] = 0
+        return dataclasses.replace(update, values=values)
+
     def _noise(self, node: Node, weights: Tensor, received: Tensor, first_round: int, round: int) -> float | None:
         """The squared distance of the received mean from the full gradient at the same weights (eq. 6)."""
         measure = self.settings.measure
         if not (measure.gradient_noise and measure.every and round % measure.every == 0):
             return None
+        task = self.task
         full = self.mean(
-            Update(gradient, self.task.samples(worker), loss)
-            for worker in node.workers
-            for loss, gradient in [self._gradient(worker, weights, first_round)]
+            Update(gradient, task.samples(id), loss)
+            for id in node.workers
+            for loss, gradient in [self._computed.get((first_round, id)) or task.gradient(id, weights, first_round)]
         )
-        return (full - received)[: self.task.layout.trainable].square().sum().item()
+        return (full - received)[: task.layout.trainable].square().sum().item()
 
     def _gradient(self, worker: int, weights: Tensor, round: int) -> tuple[float, Tensor]:
         """Kept for the iteration, since the noise needs again the gradients that arrived."""
@@ -145,3 +163,4 @@ class WindowedGd(Algorithm):
             if not (stale == "purge" and node.unread):
                 gradient = functools.partial(self._gradient, node.id, model.payload, model.round)
                 last = self.send_update(node, gradient, model.round)
+                self._uploads[node.id] = model.round, last

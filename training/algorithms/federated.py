@@ -1,0 +1,61 @@
+"""What FedAvg, FedProx, FedAsync and FedBuff share: local training, and noticing that nobody answers."""
+
+import functools
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from gradwave.harness.messages import Sent
+from gradwave.harness.node import Node
+from gradwave.harness.seeds import Seeds
+from gradwave.harness.settings.federated import FederatedSettings
+from gradwave.harness.settings.run import RunSettings
+from gradwave.training.algorithms.base import Algorithm
+from gradwave.training.optimizers import MakeOptimizer, choose_optimizer
+
+
+class Federated(Algorithm):
+    def __init__(self, settings: RunSettings, seeds: Seeds) -> None:
+        super().__init__(settings, seeds)
+        assert isinstance(settings.algorithm, FederatedSettings)
+        self._local = settings.algorithm
+        self._optimizer = self._choose_optimizer() if self.task.trains else None
+        self._heard_s = 0.0
+        self._failed: set[int] = set()
+
+    def _choose_optimizer(self) -> MakeOptimizer:
+        local = self._local
+        rate = local.learning_rate or (self.task.default_learning_rate() if local.optimizer == "sgd" else None)
+        options = local.optimizer_options | ({} if rate is None else {"lr": rate})
+        return choose_optimizer(local.optimizer, options, self.task.layout.parameters)
+
+    def _share(self, node: Node, weights: Tensor, to: int | Iterable[int], round: int) -> Sent:
+        """`send_model` without its copy, since these algorithms never change weights in place."""
+        return node.send(weights, to, size_bytes=self._model_bytes, round=round)
+
+    def _work_samples(self, worker: int) -> int:
+        return self._local.epochs * self.task.samples(worker)
+
+    def _upload(self, node: Node, weights: Tensor, round: int, *, draw: int, samples: int | None = None) -> Sent:
+        training = functools.partial(
+            self.train,
+            node.id,
+            weights,
+            draw,
+            epochs=self._local.epochs,
+            batch_size=self._local.batch_size,
+            optimizer=self._optimizer,
+            proximal_weight=self._local.proximal_weight,
+            max_samples=samples,
+        )
+        return self.send_update(node, training, round)
+
+    def _note_arrival(self, node: Node) -> None:
+        self._heard_s = node.now_s
+        self._failed.clear()
+
+    def _note_loss(self, node: Node, worker: int) -> None:
+        """End the run once every worker has lost a message, and none has been heard for `stop.stall_s`."""
+        self._failed.add(worker)
+        if len(self._failed) == len(node.workers) and node.now_s - self._heard_s >= self.settings.stop.stall_s:
+            node.finish("stalled")

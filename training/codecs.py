@@ -1,0 +1,151 @@
+"""How an update becomes bytes, and which of its coordinates each byte carries.
+
+A message holds the encoded parameters and then the buffers. Buffers keep their own types under every codec:
+a rounded variance could turn negative.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from gradwave.harness.settings.messages import MessagesSettings
+from gradwave.training.layout import Layout
+
+Encoded = tuple[Tensor, ...]
+Ranges = Iterable[tuple[int, int]]
+
+INT8_BLOCK = 256
+"""Values that share a scale. Few, so that one large value or one lost packet spoils little."""
+_SCALE_BYTES = _INDEX_BYTES = _VALUE_BYTES = 4
+
+
+class Codec:
+    """`none`: every tensor in its own type.
+
+    Attributes:
+        size_bytes: Of one encoded update.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._count = layout.trainable
+        runs = [(end - start, dtype.itemsize) for start, end, dtype in layout.spans()]
+        parameters, buffers = runs[: len(layout.parameters)], runs[len(layout.parameters) :]
+        self._parameter_runs = self._runs(parameters)
+        self._all_runs = self._parameter_runs + buffers
+        self.size_bytes = sum(count * width for count, width in self._all_runs)
+
+    def encode(self, values: Tensor) -> Encoded:
+        return (values,)
+
+    def decode(self, encoded: Encoded, lost_ranges: Ranges = ()) -> tuple[Tensor, Tensor | None]:
+        """The values, with 0 for those lost; and which ones arrived, unless all did."""
+        if not lost_ranges:
+            return self._decode(encoded), None
+        intact = torch.from_numpy(_intact(self._all_runs, lost_ranges)).to(encoded[0].device)
+        fields = sum(count for count, _ in self._parameter_runs)
+        arrived = torch.cat([self._arrived(encoded, intact[:fields]), intact[fields:]])
+        return self._decode(encoded).where(arrived, 0), arrived
+
+    def _runs(self, own: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        """The parameters' fields in the order sent, as (how many, bytes each)."""
+        return own
+
+    def _decode(self, encoded: Encoded) -> Tensor:
+        return encoded[0]
+
+    def _arrived(self, encoded: Encoded, intact: Tensor) -> Tensor:
+        """Which parameters can be read, given which fields are whole."""
+        return intact
+
+
+class Float16(Codec):
+    """Half precision. A value beyond its range becomes the largest that it holds."""
+
+    def encode(self, values: Tensor) -> Encoded:
+        largest = torch.finfo(torch.float16).max
+        return values[: self._count].clamp(-largest, largest).half(), values[self._count :].clone()
+
+    def _runs(self, own: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        return [(self._count, 2)]
+
+    def _decode(self, encoded: Encoded) -> Tensor:
+        halves, buffers = encoded
+        return torch.cat([halves.to(buffers.dtype), buffers])
+
+
+class Int8(Codec):
+    """Blocks of a float32 scale and then one byte for each value, rounded to the nearest of 255 levels."""
+
+    def encode(self, values: Tensor) -> Encoded:
+        blocks = functional.pad(values[: self._count], (0, -self._count % INT8_BLOCK)).view(-1, INT8_BLOCK)
+        scales = (blocks.abs().amax(dim=1, keepdim=True) / 127).float()
+        levels = (blocks / scales).nan_to_num_(0).round_().clamp_(-127, 127).to(torch.int8)
+        return levels, scales, values[self._count :].clone()
+
+    def _runs(self, own: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        sizes = (min(INT8_BLOCK, self._count - start) for start in range(0, self._count, INT8_BLOCK))
+        return [run for size in sizes for run in ((1, _SCALE_BYTES), (size, 1))]
+
+    def _decode(self, encoded: Encoded) -> Tensor:
+        levels, scales, buffers = encoded
+        return torch.cat([(levels * scales).view(-1)[: self._count].to(buffers.dtype), buffers])
+
+    def _arrived(self, encoded: Encoded, intact: Tensor) -> Tensor:
+        blocks = functional.pad(intact, (0, -self._count % INT8_BLOCK)).view(-1, 1 + INT8_BLOCK)
+        return (blocks[:, :1] & blocks[:, 1:]).reshape(-1)[: self._count]
+
+
+class TopK(Codec):
+    """The values of largest magnitude, each as a 32-bit index and a float32, by rising index."""
+
+    def __init__(self, layout: Layout, fraction: float) -> None:
+        self._kept = max(1, math.floor(fraction * layout.trainable + 0.5))
+        super().__init__(layout)
+
+    def encode(self, values: Tensor) -> Encoded:
+        indices = values[: self._count].abs().topk(self._kept, sorted=False).indices.sort().values
+        return indices, values[indices].float(), values[self._count :].clone()
+
+    def decode(self, encoded: Encoded, lost_ranges: Ranges = ()) -> tuple[Tensor, Tensor | None]:
+        values, arrived = super().decode(encoded, lost_ranges)
+        if arrived is not None:
+            arrived[: self._count] = True  # The server cannot tell a lost entry from one that was not chosen.
+        return values, arrived
+
+    def _runs(self, own: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        return [(self._kept, _INDEX_BYTES + _VALUE_BYTES)]
+
+    def _decode(self, encoded: Encoded) -> Tensor:
+        indices, chosen, buffers = encoded
+        return torch.cat([buffers.new_zeros(self._count).index_copy_(0, indices, chosen.to(buffers.dtype)), buffers])
+
+    def _arrived(self, encoded: Encoded, intact: Tensor) -> Tensor:
+        return intact.new_zeros(self._count).index_copy_(0, encoded[0], intact)
+
+
+def build_codec(settings: MessagesSettings, layout: Layout) -> Codec:
+    if settings.codec == "topk":
+        return TopK(layout, settings.topk_fraction)
+    return {"none": Codec, "float16": Float16, "int8": Int8}[settings.codec](layout)
+
+
+def _intact(runs: list[tuple[int, int]], lost_ranges: Ranges) -> NDArray[Any]:
+    """For each field, whether it has all its bytes.
+
+    >>> _intact([(3, 4), (2, 1)], [(3, 5), (13, 14)]).tolist()
+    [False, False, True, True, False]
+    """
+    counts, widths = np.array([run for run in runs if run[0]]).T
+    first_fields, first_bytes = np.cumsum(counts) - counts, np.cumsum(counts * widths) - counts * widths
+    edges = np.array([(start, end - 1) for start, end in lost_ranges])
+    run = np.searchsorted(first_bytes, edges, side="right") - 1
+    intact = np.ones(counts.sum(), dtype=bool)
+    for first, last in first_fields[run] + (edges - first_bytes[run]) // widths[run]:
+        intact[first : last + 1] = False
+    return intact
