@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, cast
 
 from gradwave.harness.devices import Device
-from gradwave.harness.messages import Message, Sent
+from gradwave.harness.messages import COMPETING, Message, Sent
 from gradwave.harness.network import SERVER
 from gradwave.harness.node import Node
 from gradwave.harness.states import ChangingDevice
@@ -36,11 +36,11 @@ class BusyNode(Node):
             self.end_downloads()
             self._downloads_round = round
         if round == self._downloads_round and (size_bytes := self._device.state(round).download_bytes):
-            self._downloads.append(self._runtime.send_competing(self.id, size_bytes, round))
+            self._downloads.append(
+                self._runtime.send(None, SERVER, (self.id,), size_bytes, COMPETING, None, round, None)
+            )
 
     def _deliver(self, message: Message) -> None:
-        if message._delivery.competing:
-            return
         if isinstance(self._device, ChangingDevice):
             self._device.round = message.round
         super()._deliver(message)

@@ -1,34 +1,18 @@
 """Messages, as their sender and their receivers see them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 import simpy
 
-from gradwave.harness.network import Outcome, Purpose, Transfer
+from gradwave.harness.ledger import Heading
+from gradwave.harness.network import Purpose
 
 if TYPE_CHECKING:
     from gradwave.harness.runtime import Runtime
 
-
-@dataclass(slots=True)
-class Delivery:
-    """A row of the `transfers` table. It holds no payload, so tensors are freed once they are read.
-
-    Attributes:
-        competing: It is a download that the worker's state causes, which no algorithm sees.
-        columns: What the algorithm has added to the row.
-    """
-
-    transfer: Transfer
-    dst: int
-    round: int
-    task: str | None
-    sent_ns: int
-    outcome: Outcome | None = None
-    used_ns: int | None = None
-    competing: bool = False
-    columns: dict[str, Any] | None = None
+COMPETING: Final = "competing"
+"""The purpose of a download that a worker's state causes. No algorithm sees it, and no downlink makes it instant."""
 
 
 @dataclass(slots=True)
@@ -47,7 +31,8 @@ class Message:
     task: str | None
     size_bytes: int
     lost_ranges: tuple[tuple[int, int], ...]
-    _delivery: Delivery
+    _row: int
+    _used: bool = False
 
 
 class Sent:
@@ -57,11 +42,15 @@ class Sent:
         lost: The receivers for which it has been lost so far.
     """
 
-    __slots__ = ("_done", "_id", "_payload", "_runtime", "_waiting", "lost")
+    __slots__ = ("_done", "_heading", "_id", "_payload", "_runtime", "_waiting", "lost")
 
-    def __init__(self, runtime: "Runtime", transfer_id: int, payload: Any, waiting: dict[int, Delivery]) -> None:
+    def __init__(
+        self, runtime: "Runtime", transfer_id: int, heading: Heading, payload: Any, waiting: dict[int, int]
+    ) -> None:
+        """`waiting` holds each receiver's row of the `transfers` table."""
         self._runtime = runtime
         self._id = transfer_id
+        self._heading = heading
         self._payload = payload
         self._waiting = waiting
         self._done: simpy.Event | None = None

@@ -1,14 +1,15 @@
 """All that an algorithm sees of the world: messages and time."""
 
+import heapq
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 import simpy
 
 from gradwave.harness.clock import HORIZON_NS, NS_PER_S, to_ns
 from gradwave.harness.devices import Device
-from gradwave.harness.errors import InputError
+from gradwave.harness.errors import InputError, suggest
 from gradwave.harness.messages import Message, Sent
 from gradwave.harness.network import SERVER, Purpose
 from gradwave.harness.recorder import plain
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from gradwave.harness.runtime import Runtime
 
 Process = Generator[simpy.Event, Any, None]
+
+_PURPOSES = get_args(Purpose)
+_MOST_BYTES = 10**15
 
 
 class Node:
@@ -30,12 +34,13 @@ class Node:
     def __init__(self, runtime: "Runtime", id: int, device: Device) -> None:
         self.id = id
         self.workers = runtime.workers
+        self._worker_set = frozenset(self.workers if id == SERVER else ())
         self._runtime = runtime
         self._clock = runtime.clock
         self._device = device
         self._inbox: deque[Message] = deque()
         self._readers: deque[simpy.Event] = deque()
-        self._computing: list[tuple[int, int]] = []
+        self._compute_ends_ns: list[int] = []
         self._computed_ns = 0
         self._before_sending: Callable[[tuple[int, ...], int], None] | None = None
 
@@ -71,18 +76,22 @@ class Node:
             purpose: By default `model` from the server and `update` from a worker.
             units: A count of packets, for networks that count in slots.
         """
-        dsts = tuple(map(int, to)) if isinstance(to, Iterable) else (int(to),)
-        if self.id == SERVER:
-            allowed = all(dst in self.workers for dst in dsts) and len(set(dsts)) == len(dsts)
+        if isinstance(to, int):  # Asked first, since the test for an iterable is slow.
+            dsts: tuple[int, ...] = (to,)
         else:
-            allowed = dsts == (SERVER,)
+            dsts = tuple(map(int, to)) if isinstance(to, Iterable) else (int(to),)
+        allowed = len(self._worker_set.intersection(dsts)) == len(dsts) if self.id == SERVER else dsts == (SERVER,)
         if not allowed:
             raise InputError(
                 f"algorithm.kind: node {self.id} cannot send to {list(dsts)}; "
                 f"workers send to the server (0), and it to workers 1 to {len(self.workers)}, each once"
             )
-        if not size_bytes >= 1:
-            raise InputError(f"algorithm.kind: a message of {size_bytes} bytes cannot be sent; the least is 1")
+        if not 1 <= size_bytes <= _MOST_BYTES:
+            raise InputError(
+                f"algorithm.kind: a message of {size_bytes} bytes cannot be sent; give 1 to {_MOST_BYTES:g}"
+            )
+        if purpose is not None and purpose not in _PURPOSES:
+            raise InputError(f"algorithm.kind: {purpose!r} is not a message's purpose; {suggest(purpose, _PURPOSES)}")
         purpose = purpose or ("model" if self.id == SERVER else "update")
         if self._before_sending:
             self._before_sending(dsts, round)
@@ -92,10 +101,10 @@ class Node:
         """Yields the next `Message`, or None at the deadline. One that arrives just then is in time."""
         reader = simpy.Event(self._clock)
         if self._inbox:
-            return reader.succeed(self._inbox.popleft())
+            return self._clock.give(reader, self._inbox.popleft())
         self._readers.append(reader)
         if deadline_s is not None:
-            self._runtime.set_deadline(to_ns(deadline_s), self, reader)
+            self._runtime.set_deadline(deadline_s, self, reader)
         return reader
 
     def wake(self) -> None:
@@ -105,6 +114,8 @@ class Node:
 
     def compute(self, samples: float, halt_s: float | None = None, task: str | None = None) -> simpy.Event:
         """Spend the device's time on so many samples. Yields how many were done, fewer if halted at `halt_s`."""
+        if not samples >= 0:
+            raise InputError(f"algorithm.kind: compute() got {samples} samples; give 0 or more")
         now_ns = self._clock.now_ns
         sample_time_s = self._device.sample_time_s(task)
         duration_ns = to_ns(samples * sample_time_s)
@@ -112,11 +123,16 @@ class Node:
             duration_ns = max(0, to_ns(halt_s) - now_ns)
             samples = int((duration_ns + 0.5) / NS_PER_S / sample_time_s)
         self._computed_ns += duration_ns
-        self._computing = [*(span for span in self._computing if span[1] > now_ns), (now_ns, now_ns + duration_ns)]
-        return simpy.Timeout(self._clock, min(duration_ns, HORIZON_NS - now_ns), samples)
+        ends_ns = self._compute_ends_ns
+        while ends_ns and ends_ns[0] <= now_ns:
+            heapq.heappop(ends_ns)
+        heapq.heappush(ends_ns, now_ns + duration_ns)
+        return self._clock.after(min(duration_ns, HORIZON_NS - now_ns), samples)
 
     def sleep(self, seconds: float) -> simpy.Event:
-        return simpy.Timeout(self._clock, min(to_ns(seconds), HORIZON_NS - self._clock.now_ns))
+        if not seconds >= 0:
+            raise InputError(f"algorithm.kind: sleep() got {seconds} seconds; give 0 or more")
+        return self._clock.after(min(to_ns(seconds), HORIZON_NS - self._clock.now_ns))
 
     def spawn(self, process: Process) -> simpy.Event:
         """Start another process beside this one. Yield the result to wait for its end."""
@@ -128,7 +144,7 @@ class Node:
 
     def describe(self, message: Message, **columns: Any) -> None:
         """Set further columns of the message's row in the `transfers` table."""
-        message._delivery.columns = (message._delivery.columns or {}) | plain(columns)
+        self._runtime.describe(message, plain(columns))
 
     def record(
         self, model: Any, *, received: int = 0, updated: bool = True, task: str | None = None, **columns: Any
@@ -165,15 +181,21 @@ class Node:
 
     def _deliver(self, message: Message) -> None:
         if self._readers:
-            self._readers.popleft().succeed(message)
+            self._clock.give(self._readers.popleft(), message)
         else:
             self._inbox.append(message)
 
     def _expire(self, reader: simpy.Event) -> None:
         self._readers.remove(reader)
-        reader.succeed(None)
+        self._clock.give(reader, None)
+
+    def _release(self) -> None:
+        self._inbox.clear()
+        self._readers.clear()
+        self._before_sending = None
+        del self._runtime
 
     def _compute_time_s(self) -> float:
         """Up to now, even if the run has ended in the middle of a job."""
-        undone_ns = sum(max(0, end_ns - self._clock.now_ns) for _, end_ns in self._computing)
+        undone_ns = sum(max(0, end_ns - self._clock.now_ns) for end_ns in self._compute_ends_ns)
         return (self._computed_ns - undone_ns) / NS_PER_S

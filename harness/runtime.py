@@ -7,6 +7,7 @@ back. Within one instant, deliveries come first, then timers, and deadlines last
 import heapq
 import inspect
 import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, Protocol, cast, runtime_checkable
 
@@ -17,7 +18,9 @@ from gradwave.harness.clock import HORIZON_NS, NS_PER_S, to_ns
 from gradwave.harness.controllers import Controllers
 from gradwave.harness.devices import build_devices
 from gradwave.harness.errors import InputError
-from gradwave.harness.messages import Delivery, Message, Sent
+from gradwave.harness.events import Clock
+from gradwave.harness.ledger import Competing, Ledger
+from gradwave.harness.messages import COMPETING, Message, Sent
 from gradwave.harness.network import SERVER, Contended, Intermittent, Network, Outcome, Purpose, Transfer
 from gradwave.harness.node import Node, Process
 from gradwave.harness.recorder import Learner, Recorder, Row
@@ -25,7 +28,11 @@ from gradwave.harness.seeds import Seeds
 from gradwave.harness.settings.run import RunSettings
 
 STEPS_WITHOUT_PROGRESS = 1_000_000
-"""A run is stalled when this many events pass with neither a tick of the clock nor a round."""
+"""A run is stalled when this many events pass with no round, and no tick of the clock towards `stop.time_s`."""
+
+_WAITING = "it waits for a message that was lost or never sent, or that cannot get through"
+_JAMMED = "no waiting sender got a packet out for stop.stall_s"
+_SPINNING = f"{STEPS_WITHOUT_PROGRESS:,} events passed without a round"
 
 
 class Program(Protocol):
@@ -51,15 +58,6 @@ class Rehearsing(Protocol):
         """Called before the run's network exists, since ns-3 holds one at a time."""
 
 
-class Clock(simpy.Environment):
-    """SimPy in whole nanoseconds, whose time the network can also move."""
-
-    now_ns = 0
-
-    def move_to(self, now_ns: int) -> None:
-        self._now = self.now_ns = now_ns
-
-
 class _RunOver(BaseException):
     """Unwinds the process that ended the run. It is no `Exception`, so that users' handlers let it pass."""
 
@@ -83,19 +81,24 @@ class Runtime:
         self.controllers = None
         if settings.controller.kind != "none":
             self.controllers = Controllers(settings.controller, network, self.workers)
-        self.deliveries: list[Delivery] = []
+        self.ledger = Ledger()
         self.updates_used = [0] * len(self.nodes)
         self.messages_lost = [0] * len(self.nodes)
         self.messages_arrived = [0] * len(self.nodes)
         self.notes: dict[str, None] = {}
         self.stop_reason: str | None = None
+        self.stall = "its rounds take no time, so it would never reach stop.time_s"
+        self.waited_for: list[int] = []
         self._program = program
+        self._processes: dict[int, Process] = {}
+        self._keeps_transfers = settings.measure.transfers
         self._on_progress = on_progress
         self._instant_downlink = getattr(settings.network, "downlink", None) == "instant"
         self._instant_outcomes: list[Outcome] = []
         self._absent: set[int] = set()
         self._under_way: dict[int, Sent] = {}
         self._ids = itertools.count()
+        self._process_keys = itertools.count()
         self._deadlines: list[tuple[int, int, Node, simpy.Event]] = []
         self._network_touched = False
         self._idle_steps = 0
@@ -108,100 +111,145 @@ class Runtime:
         self.spawn(self._serve(self._program.server(self.nodes[SERVER])))
         for node in self.nodes[1:]:
             self.spawn(self._program.worker(node))
-        reason = self._loop()
+        try:
+            reason = self._loop()
+        except RuntimeError as error:
+            if (yielded := re.search(r'Invalid yield value "(.*)"$', str(error), re.DOTALL)) is None:
+                raise
+            raise InputError(
+                f"algorithm.kind: a process yielded {yielded[1]:.60}; yield what recv(), compute(), sleep() or "
+                "send(...).done() returns, and run a generator with `yield from`"
+            ) from None
+        finally:
+            self._wind_up()
         if self._error is not None:
             raise self._error
         self.stop_reason = self.stop_reason or reason
 
+    def _wind_up(self) -> None:
+        """Let go of all that refers back here, so that a run's tensors are freed with it, and not some runs later."""
+        for process in list(self._processes.values()):
+            process.close()
+        workers = set()
+        for sent in self._under_way.values():
+            sent._payload = None
+            for dst, row in sent._waiting.items():
+                workers.add(dst or sent._heading[1])
+                if self._keeps_transfers:
+                    self.ledger.enter_pending(row, sent._heading, dst)
+        self.waited_for = sorted(workers)
+        for node in self.nodes:
+            node._release()
+        for held in (self._processes, self._under_way, self._deadlines, self.clock.timers, self.clock.ready):
+            held.clear()
+
+    def _stalled(self, cause: str) -> str:
+        self.stall = cause
+        return "stalled"
+
     def _loop(self) -> str | None:
-        clock, network, deadlines = self.clock, self.network, self._deadlines
+        clock, network, deadlines, timers = self.clock, self.network, self._deadlines, self.clock.timers
         stop = self.settings.stop
         limit_ns = HORIZON_NS if stop.time_s is None else to_ns(stop.time_s)
         watch = _JamWatch(network, to_ns(stop.stall_s))
+        ready, now_ns = clock.ready, 0
         while True:
-            while (timer_ns := clock.peek()) == clock.now_ns:
-                clock.step()
+            while True:
+                if timers and timers[0][0] == now_ns:
+                    clock.step()
+                elif ready:
+                    event = ready.popleft()
+                    callbacks, event.callbacks = event.callbacks, None  # type: ignore[assignment]
+                    for callback in callbacks:
+                        callback(event)
+                else:
+                    break
                 self._idle_steps += 1
-                if self.stop_reason or self._error or self._idle_steps > STEPS_WITHOUT_PROGRESS:
-                    return "stalled"
+                if self.stop_reason or self._error:
+                    return None
+                if self._idle_steps > STEPS_WITHOUT_PROGRESS:
+                    return self._stalled(_SPINNING)
             if self._instant_outcomes:
                 instant, self._instant_outcomes = self._instant_outcomes, []
                 self._settle(instant)
                 continue
-            while deadlines and deadlines[0][3].triggered:
+            while deadlines and deadlines[0][3].callbacks is None:  # That reader has had its message.
                 heapq.heappop(deadlines)
-            next_ns = min(timer_ns, deadlines[0][0]) if deadlines else timer_ns
+            next_ns = timers[0][0] if timers else HORIZON_NS
+            if deadlines and deadlines[0][0] < next_ns:
+                next_ns = deadlines[0][0]
             if not self._network_touched:
-                if next_ns <= clock.now_ns:
+                if next_ns <= now_ns:
                     _, _, node, reader = heapq.heappop(deadlines)
                     node._expire(reader)
                     continue
-                if clock.now_ns == limit_ns:
+                if now_ns == limit_ns:
                     return "time"
                 if next_ns >= HORIZON_NS and not self._under_way:
-                    return "stalled"
-                if clock.now_ns >= watch.due_ns:
+                    return self._stalled(_WAITING)
+                if now_ns >= watch.due_ns:
                     # While a timer runs, an absent worker may yet come back.
                     excused = self._absent if next_ns < HORIZON_NS else set()
-                    if watch.is_jammed(self._senders() - excused):
-                        return "stalled"
-            until_ns = max(clock.now_ns, min(next_ns, limit_ns, watch.due_ns))
-            outcomes = network.advance(int(until_ns))
-            now_ns = network.now_ns
-            if now_ns >= HORIZON_NS:
-                return "stalled"
-            if now_ns != clock.now_ns:
+                    if watch.is_jammed({sent._heading[1] for sent in self._under_way.values()} - excused):
+                        return self._stalled(_JAMMED)
+            until_ns = min(next_ns, limit_ns, watch.due_ns)
+            outcomes = network.advance(until_ns if until_ns > now_ns else now_ns)
+            if network.now_ns != now_ns:
+                now_ns = network.now_ns
+                if now_ns >= HORIZON_NS:
+                    return self._stalled(_WAITING)
                 clock.move_to(now_ns)
-                self._idle_steps = 0
+                if limit_ns < HORIZON_NS:
+                    self._idle_steps = 0
             self._network_touched = False
-            self._settle(outcomes)
+            if outcomes:
+                self._settle(outcomes)
 
     def _settle(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
-            sent, dst = self._under_way[outcome.transfer_id], outcome.dst
-            delivery = sent._waiting.pop(dst)
-            delivery.outcome = outcome
-            transfer, status = delivery.transfer, outcome.status
+            sent, dst, status = self._under_way[outcome.transfer_id], outcome.dst, outcome.status
+            row, ranges = sent._waiting.pop(dst), outcome.lost_ranges
+            round, src, purpose, size_bytes, _, task = heading = sent._heading
+            if self._keeps_transfers:
+                self.ledger.entries[row] = (
+                    heading,
+                    dst,
+                    status,
+                    outcome.time_ns,
+                    outcome.attempts,
+                    outcome.queue_ns,
+                    outcome.contention_ns,
+                    outcome.air_ns,
+                    sum(end - start for start, end in ranges) if ranges else 0,
+                )
             if status == "lost":
                 sent.lost += (dst,)
-                self.messages_lost[dst or transfer.src] += 1
-            elif status != "cancelled":
-                self.messages_arrived[transfer.src] += 1
-                if self.controllers and dst != SERVER and transfer.purpose == "model":
-                    self.controllers.tick(dst, delivery.round, self.clock.now_ns / NS_PER_S)
-                message = Message(
-                    sent._payload,
-                    transfer.src,
-                    transfer.purpose,
-                    delivery.round,
-                    delivery.task,
-                    transfer.size_bytes,
-                    outcome.lost_ranges,
-                    delivery,
-                )
-                self.nodes[dst]._deliver(message)
+                self.messages_lost[dst or src] += 1
+            elif status != "cancelled" and purpose != COMPETING:
+                self.messages_arrived[src] += 1
+                if self.controllers and dst != SERVER and purpose == "model":
+                    self.controllers.tick(dst, round, self.clock.now_ns / NS_PER_S)
+                self.nodes[dst]._deliver(Message(sent._payload, src, purpose, round, task, size_bytes, ranges, row))
             if not sent._waiting:
-                del self._under_way[transfer.id]
+                del self._under_way[outcome.transfer_id]
                 sent._payload = None
                 if sent._done is not None:
-                    sent._done.succeed()
-
-    def _senders(self) -> set[int]:
-        """The nodes that have a message under way."""
-        waiting = (next(iter(sent._waiting.values())) for sent in self._under_way.values())
-        return {delivery.transfer.src for delivery in waiting}
+                    self.clock.give(sent._done, None)
 
     def spawn(self, process: Process) -> simpy.Event:
-        return self.clock.process(self._guard(_as_generator(process)))
+        key = next(self._process_keys)
+        guarded = self._processes[key] = self._guard(_as_generator(process), key)
+        return self.clock.process(guarded)
 
-    def _guard(self, process: Process) -> Process:
+    def _guard(self, process: Process, key: int) -> Process:
         """Keep an error as it was raised: SimPy would raise a copy, without the user's frames."""
         try:
             yield from process
         except _RunOver:
             pass
         except Exception as error:
-            self._error = error
+            self._error = self._error or error
+        del self._processes[key]
 
     def _serve(self, server: Process) -> Process:
         yield from _as_generator(server)
@@ -226,51 +274,45 @@ class Runtime:
         src: int,
         dsts: tuple[int, ...],
         size_bytes: int,
-        purpose: Purpose,
+        purpose: Purpose | Competing,
         units: int | None,
         round: int,
         task: str | None,
     ) -> Sent:
-        now_ns = self.clock.now_ns
-        transfer = Transfer(next(self._ids), src, dsts, size_bytes, purpose, units)
-        waiting = {dst: Delivery(transfer, dst, round, task, now_ns) for dst in dsts}
-        sent = Sent(self, transfer.id, payload, waiting)
+        now_ns, id, entries = self.clock.now_ns, next(self._ids), self.ledger.entries
+        rows = {dsts[0]: len(entries)} if len(dsts) == 1 else dict(zip(dsts, itertools.count(len(entries))))
+        sent = Sent(self, id, (round, src, purpose, size_bytes, now_ns, task), payload, rows)
         if not dsts:
             return sent
-        self._under_way[transfer.id] = sent
-        if self.settings.measure.transfers:
-            self.deliveries.extend(waiting.values())
-        if src == SERVER and self._instant_downlink:
+        self._under_way[id] = sent
+        if self._keeps_transfers:
+            entries += [None] * len(dsts)
+        if src == SERVER and self._instant_downlink and purpose != COMPETING:
             self._instant_outcomes += [
-                Outcome(transfer.id, dst, now_ns, "lost" if dst in self._absent else "delivered") for dst in dsts
+                Outcome(id, dst, now_ns, "lost" if dst in self._absent else "delivered") for dst in dsts
             ]
         else:
-            self.network.send(transfer)
+            self.network.send(Transfer(id, src, dsts, size_bytes, "data" if purpose == COMPETING else purpose, units))
             self._network_touched = True
-        return sent
-
-    def send_competing(self, worker: int, size_bytes: int, round: int) -> Sent:
-        """A download that is no part of the training. It crosses the network even where the downlink is instant."""
-        transfer = Transfer(next(self._ids), SERVER, (worker,), size_bytes, "data")
-        delivery = Delivery(transfer, worker, round, None, self.clock.now_ns, competing=True)
-        sent = self._under_way[transfer.id] = Sent(self, transfer.id, None, {worker: delivery})
-        if self.settings.measure.transfers:
-            self.deliveries.append(delivery)
-        self.network.send(transfer)
-        self._network_touched = True
         return sent
 
     def cancel(self, transfer_id: int) -> None:
         self.network.cancel(transfer_id)
         self._network_touched = True
 
-    def set_deadline(self, deadline_ns: int, node: Node, reader: simpy.Event) -> None:
-        heapq.heappush(self._deadlines, (deadline_ns, next(self._ids), node, reader))
+    def set_deadline(self, deadline_s: float, node: Node, reader: simpy.Event) -> None:
+        heapq.heappush(self._deadlines, (to_ns(deadline_s), next(self._ids), node, reader))
 
     def use(self, message: Message) -> None:
-        if message._delivery.used_ns is None:
-            message._delivery.used_ns = self.clock.now_ns
+        if not message._used:
+            message._used = True
             self.updates_used[message.src] += 1
+            if self._keeps_transfers:
+                self.ledger.used_ns[message._row] = self.clock.now_ns
+
+    def describe(self, message: Message, columns: Row) -> None:
+        if self._keeps_transfers:
+            self.ledger.described.setdefault(message._row, {}).update(columns)
 
     def record(self, task: str | None, model: Any, updated: bool, columns: Row) -> None:
         count, time_s = len(self.workers), self.clock.now_ns / NS_PER_S

@@ -1,17 +1,15 @@
 """The four result tables of a finished run."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from gradwave.harness.clock import NS_PER_S
+from gradwave.harness.ledger import Columns
 from gradwave.harness.network import SERVER
 from gradwave.harness.recorder import Row
 from gradwave.harness.runtime import Runtime
 from gradwave.harness.states import unprofiled_models
 
-Columns = dict[str, list[Any]]
-
-_NO_COLUMNS: Row = {}
+_MOST_NAMED = 10
 
 
 def tables_of(runtime: Runtime) -> dict[str, Columns]:
@@ -23,7 +21,7 @@ def tables_of(runtime: Runtime) -> dict[str, Columns]:
     return {
         "runs": _columns(_run_rows(runtime, workers, accounts[SERVER])),
         "rounds": _columns(runtime.recorder.rounds),
-        "transfers": _transfers(runtime),
+        "transfers": runtime.ledger.columns(with_task=None not in runtime.recorder.tracks),
         "workers": _columns(workers),
     }
 
@@ -56,7 +54,7 @@ def _run_rows(runtime: Runtime, workers: list[Row], server: Row) -> list[Row]:
     common = {
         "background_bps": rate_bps("background_bytes_delivered"),
         "background_offered_bps": rate_bps("background_bytes_offered"),
-        "notes": "\n".join([*runtime.notes, *_warnings(runtime)]),
+        "notes": "\n".join([*runtime.notes, *_warnings(runtime, workers)]),
         **{f"server_{name}": value for name, value in server.items() if name.startswith("packets_")},
     }
     if "energy_j" in workers[0]:
@@ -76,50 +74,27 @@ def _run_rows(runtime: Runtime, workers: list[Row], server: Row) -> list[Row]:
     return rows
 
 
-def _warnings(runtime: Runtime) -> Iterable[str]:
-    cut_off = [w for w in runtime.workers if runtime.messages_lost[w] and not runtime.messages_arrived[w]]
-    if cut_off:
-        names = ", ".join(f"worker {worker}" for worker in cut_off[:10])
-        more = f" and {len(cut_off) - 10} more" if len(cut_off) > 10 else ""
-        yield f"Out of reach: {names}{more}. Messages were lost on the way, and no update ever arrived."
+def _named(workers: list[int]) -> str:
+    more = f" and {len(workers) - _MOST_NAMED} more" if len(workers) > _MOST_NAMED else ""
+    return ", ".join(f"worker {worker}" for worker in workers[:_MOST_NAMED]) + more
+
+
+def _is_cut_off(runtime: Runtime, row: Row) -> bool:
+    """A message that is withdrawn before its repairs run out is never lost, so the packets count too."""
+    worker = row["worker"]
+    unheard = row["packets_dropped_retry_limit"] and not row["packets_delivered"]
+    return bool(runtime.messages_lost[worker] or unheard) and not runtime.messages_arrived[worker]
+
+
+def _warnings(runtime: Runtime, workers: list[Row]) -> Iterable[str]:
+    if cut_off := [row["worker"] for row in workers if _is_cut_off(runtime, row)]:
+        yield f"Out of reach: {_named(cut_off)}. Packets were lost on the way, and no update ever arrived."
     if runtime.settings.algorithm.kind != "none" and (models := unprofiled_models(runtime.settings)):
         yield f"The profile was not measured on {', '.join(models)}, and gives its general speed. See gradwave profile."
     if runtime.stop_reason == "stalled":
-        yield "The run stalled: it waits for a message that was lost or cannot get through, or its clock stands still."
+        waiting = f" Messages were still under way for {_named(runtime.waited_for)}." if runtime.waited_for else ""
+        yield f"The run stalled: {runtime.stall}.{waiting}"
     if runtime.stop_reason == "diverged":
         yield "The model diverged (NaN or infinity). Try a smaller algorithm.learning_rate."
     elif runtime.settings.algorithm.kind != "none" and not any(t.updates for t in runtime.recorder.tracks.values()):
         yield "The model was never updated. Allow more time for each round, or make the messages smaller."
-
-
-def _transfers(runtime: Runtime) -> Columns:
-    deliveries = runtime.deliveries
-    outcomes = [delivery.outcome for delivery in deliveries]
-    ended_s = [outcome.time_ns / NS_PER_S if outcome else None for outcome in outcomes]
-    statuses = [outcome.status if outcome else "pending" for outcome in outcomes]
-    columns: Columns = {
-        "round": [delivery.round for delivery in deliveries],
-        "src": [delivery.transfer.src for delivery in deliveries],
-        "dst": [delivery.dst for delivery in deliveries],
-        "purpose": ["competing" if delivery.competing else delivery.transfer.purpose for delivery in deliveries],
-        "size_bytes": [delivery.transfer.size_bytes for delivery in deliveries],
-        "sent_s": [delivery.sent_ns / NS_PER_S for delivery in deliveries],
-        "delivered_s": [
-            time_s if status in ("delivered", "partial") else None
-            for time_s, status in zip(ended_s, statuses, strict=True)
-        ],
-        "outcome": statuses,
-        "ended_s": ended_s,
-        "used_s": [None if delivery.used_ns is None else delivery.used_ns / NS_PER_S for delivery in deliveries],
-        "attempts": [outcome.attempts if outcome else None for outcome in outcomes],
-        "queue_s": [outcome.queue_ns / NS_PER_S if outcome else None for outcome in outcomes],
-        "contention_s": [outcome.contention_ns / NS_PER_S if outcome else None for outcome in outcomes],
-        "air_s": [outcome.air_ns / NS_PER_S if outcome else None for outcome in outcomes],
-        "lost_bytes": [
-            sum(end - start for start, end in outcome.lost_ranges) if outcome and outcome.lost_ranges else 0
-            for outcome in outcomes
-        ],
-    }
-    if None not in runtime.recorder.tracks:
-        columns["task"] = [delivery.task for delivery in deliveries]
-    return columns | _columns([delivery.columns or _NO_COLUMNS for delivery in deliveries])

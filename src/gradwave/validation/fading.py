@@ -130,10 +130,10 @@ def _completion(engine: str, count: int, delivery: str, equal: bool, effort: Eff
 
 def _noma_attempts(engine: str, effort: Effort) -> list[Check]:
     settings = _settings(_NOMA_WORKERS, {"engine": engine, **_NOMA, **_FIXED_ORDER}, {"rounds": effort.noma_rounds})
-    deliveries = _run(settings, 0).deliveries
+    transfers = _run(settings, 0).ledger.columns(with_task=False)
     group, checks = f"NOMA in a fixed order, {ENGINES[engine]} against the closed form", []
     for worker, exponent in enumerate(noma_exponents(scenario_of(settings)), 1):
-        attempts = [one.outcome.attempts for one in deliveries if one.outcome and one.transfer.src == worker]
+        attempts = [n for src, n in zip(transfers["src"], transfers["attempts"], strict=True) if src == worker and n]
         measured = mean_interval(attempts, LEVEL, _NOMA_WORKERS)
         case = f"worker {worker} of {_NOMA_WORKERS}: attempts for an update"
         checks.append(_check(group, case, measured, math.exp(exponent), effort.phase_noise))
