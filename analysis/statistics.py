@@ -144,6 +144,31 @@ def grouped_means(
     return pd.DataFrame(rows, columns=[*by, *_ESTIMATE_COLUMNS])
 
 
+def means_table(table: pd.DataFrame, columns: Sequence[str], by: Sequence[str], level: float = 0.95) -> pd.DataFrame:
+    """`grouped_means` of several columns side by side: the columns `by`, n, then COLUMN, COLUMN_low and COLUMN_high.
+
+    `n` counts the group's rows; each interval rests on those that have a value.
+
+    >>> runs = pd.DataFrame({"load": [0.1, 0.1, 0.2], "time_s": [1.0, 3.0, 5.0]})
+    >>> means_table(runs, ["time_s"], by=["load"]).round(2)
+       load  n  time_s  time_s_low  time_s_high
+    0   0.1  2     2.0      -10.71        14.71
+    1   0.2  1     5.0         NaN          NaN
+    """
+    _require_columns(table, [*columns, *by])
+    tail = _tail(level, 1)
+    values = pd.DataFrame({column: _floats(table[column]) for column in columns}, index=pd.RangeIndex(len(table)))
+    keys = [table[key].reset_index(drop=True) for key in by] or [np.zeros(len(table))]
+    groups = values.groupby(keys, dropna=False, observed=True, sort=False)
+    means, counts = groups.mean(), groups.count()
+    halves = groups.sem() * stats.t.isf(tail, counts.to_numpy(dtype=float) - 1)
+    summary = {"n": groups.size()}
+    for column in columns:
+        mean, half = means[column], halves[column]
+        summary |= {column: mean, f"{column}_low": mean - half, f"{column}_high": mean + half}
+    return pd.DataFrame(summary).reset_index(drop=not by)
+
+
 def paired_difference(
     table: pd.DataFrame,
     column: str,
@@ -163,6 +188,27 @@ def paired_difference(
     """
     differences = _by_repetition(table, column, point) - _by_repetition(table, column, baseline)
     return mean_interval(differences, level, comparisons)
+
+
+def unpaired_difference(values: ArrayLike, baseline: ArrayLike, level: float = 0.95) -> Estimate:
+    """The difference of two independent samples' means, with Welch's interval. `n` is the smaller sample's.
+
+    >>> change = unpaired_difference([4, 5, 6], [1, 2, 3])
+    >>> change.value, round(change.low, 3), round(change.high, 3)
+    (3.0, 0.733, 5.267)
+    """
+    tail = _tail(level, 1)
+    first, second = (sample[~np.isnan(sample)] for sample in (_floats(values), _floats(baseline)))
+    n = min(first.size, second.size)
+    if not n:
+        return _UNKNOWN
+    value, half = float(first.mean() - second.mean()), math.nan
+    if n > 1:
+        one, other = (float(sample.var(ddof=1)) / sample.size for sample in (first, second))
+        share = one / (one + other) if one + other else 1.0
+        freedom = 1 / (share**2 / (first.size - 1) + (1 - share) ** 2 / (second.size - 1))
+        half = float(stats.t.isf(tail, freedom)) * math.sqrt(one + other)
+    return Estimate(value, value - half, value + half, n)
 
 
 def target_times(

@@ -17,6 +17,9 @@ class Stored(Protocol):
     def folder(self) -> Path: ...
 
     @property
+    def finished(self) -> bool: ...
+
+    @property
     def versions(self) -> dict[str, str]: ...
 
     @property

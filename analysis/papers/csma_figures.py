@@ -10,7 +10,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gradwave.analysis.overview import COLOURS, STYLE
+from gradwave.analysis.drawing import COLOURS, STYLE
 from gradwave.analysis.papers.csma_tables import COUNT, LOAD, REGIMES, WINDOW, Contender, case_name
 from gradwave.analysis.statistics import means_table
 

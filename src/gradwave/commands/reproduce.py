@@ -1,6 +1,7 @@
 """`gradwave reproduce`."""
 
 import importlib
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -24,4 +25,9 @@ def reproduce(
     from gradwave.papers.folder import PaperFolder
 
     folder = PaperFolder(out or Path("results", paper + ("-quick" if quick else "")), paper, quick, jobs)
-    importlib.import_module(f"gradwave.papers.{paper.replace('-', '_')}").reproduce(folder)
+    try:
+        with folder.claim():
+            importlib.import_module(f"gradwave.papers.{paper.replace('-', '_')}").reproduce(folder)
+    except KeyboardInterrupt:
+        print("Interrupted. Finished runs are kept, and the same command makes the rest.", file=sys.stderr)
+        raise typer.Exit(1) from None

@@ -1,28 +1,38 @@
 """The folder of a reproduction: a study in each subfolder, and the figures and verdicts beside them."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import pandas as pd
 from matplotlib.figure import Figure
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from gradwave.analysis.overview import save_png
+from gradwave.analysis.drawing import save_pdf, save_png
+from gradwave.analysis.spreadsheet import csv_bytes
 from gradwave.analysis.statistics import Claim, claims_table
 from gradwave.experiment import read_experiment
-from gradwave.harness.errors import InputError
+from gradwave.harness.errors import GradwaveError, InputError
 from gradwave.store import files
 from gradwave.store.results import Results
 from gradwave.study import conduct
 
 _MARK = ".gradwave-reproduction"
+_LOCK = ".gradwave-reproduction-lock"
 
 
 class PaperFolder:
+    """What a paper's `reproduce(folder)` works with.
+
+    Attributes:
+        quick: Whether the small version was asked for.
+    """
+
     def __init__(self, path: Path, paper: str, quick: bool, jobs: int) -> None:
         self.path, self.quick, self.jobs = path, quick, jobs
         mark, purpose = path / _MARK, paper + (" --quick" if quick else "")
@@ -37,6 +47,21 @@ class PaperFolder:
         except OSError as error:
             raise InputError(f"--out: cannot use {path} ({error.strerror}); name another folder") from None
 
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder, and take out earlier verdicts, which would outlive a reproduction that fails."""
+        lock = filelock.FileLock(self.path / _LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise GradwaveError(f"--out: another command is writing to {self.path}; wait, or name a new one") from None
+        try:
+            for ending in ("csv", "md"):
+                (self.path / f"verdicts.{ending}").unlink(missing_ok=True)
+            yield
+        finally:
+            lock.release()
+
     def study(self, name: str, experiment: dict[str, Any]) -> Results:
         """Run what the named study still lacks."""
         checked = dataclasses.replace(read_experiment(experiment), name=name, notices=[])
@@ -47,10 +72,10 @@ class PaperFolder:
         with files.atomically(self.path / f"{name}.png") as draft:
             save_png(figure, draft)
         with files.atomically(self.path / f"{name}.pdf") as draft:
-            figure.savefig(draft, format="pdf")
+            save_pdf(figure, draft)
 
     def save_table(self, name: str, table: pd.DataFrame) -> None:
-        files.write(self.path / f"{name}.csv", table.to_csv(index=False).encode())
+        files.write(self.path / f"{name}.csv", csv_bytes(table))
 
     def conclude(self, claims: Iterable[Claim]) -> None:
         """Print the verdicts, and store them as CSV and as the Markdown table that the manual shows."""
@@ -58,7 +83,7 @@ class PaperFolder:
         self.save_table("verdicts", claims_table(judged))
         header = ("Claim", "Measured [95% interval]", "Verdict")
         rows = [(claim.claim, _measured(claim), str(claim.verdict)) for claim in judged]
-        lines = [header, ("---",) * len(header), *rows]
+        lines = [header, ("---",) * len(header), *([cell.replace("|", "\\|") for cell in row] for row in rows)]
         files.write(self.path / "verdicts.md", "".join(f"| {' | '.join(line)} |\n" for line in lines).encode())
         table = Table(*header, box=box.SIMPLE_HEAD)
         for row in rows:

@@ -1,0 +1,68 @@
+"""Curves of repeated runs: their mean and its 95% interval, against simulated time or rounds.
+
+Each function takes the `rounds` rows of one point and task, and gives the columns x, value, low, high and n.
+"""
+
+import math
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gradwave.analysis.statistics import means_table
+
+MOST_STEPS = 400
+_DRAWABLE = 1e30
+"""A diverged loss beyond this would overflow a variance or an axis."""
+
+
+def held_curve(rounds: pd.DataFrame, column: str, against: str, starts: pd.Series, end: float = 0.0) -> pd.DataFrame:
+    """A property of the model. It holds until it is next measured, and after its run ends, so no run drops out.
+
+    Args:
+        against: `time_s` or `round`.
+        starts: By repetition, for every run, the value before the first round. NaN where it is unknown.
+        end: The curve reaches at least this far.
+
+    >>> rounds = pd.DataFrame({"repetition": [0, 1], "time_s": [1.0, 2.0], "loss": [2.0, 4.0]})
+    >>> held_curve(rounds, "loss", "time_s", starts=pd.Series([8.0, 8.0]))["value"].tolist()
+    [8.0, 5.0, 3.0]
+    """
+    measured = rounds[rounds[column].notna()]
+    if measured.empty:
+        return _summary(np.empty(0), np.empty(0))
+    steps = np.unique(np.concatenate([[0, max(end, measured[against].max())], measured[against]]))
+    if len(steps) > MOST_STEPS:
+        # Denser at the start, where a loss falls fastest.
+        steps = steps[np.unique(np.round(np.linspace(0, 1, MOST_STEPS) ** 2 * (len(steps) - 1)).astype(int))]
+    places, values = measured[against].to_numpy(), measured[column].to_numpy(dtype=float)
+    rows = measured.groupby("repetition").indices
+    held = np.array(
+        [
+            np.append(start, values[own])[np.searchsorted(places[own], steps, side="right")]
+            for repetition, start in starts.items()
+            for own in [rows.get(repetition, slice(0))]
+        ]
+    )
+    # Until every run has a value, the mean would be that of the quickest runs alone.
+    held[:, np.isnan(held[[repetition in rows for repetition in starts.index]]).any(axis=0)] = np.nan
+    held[:, (np.abs(held) >= _DRAWABLE).any(axis=0)] = np.nan
+    return _summary(np.tile(steps, len(held)), held.ravel())
+
+
+def round_curve(rounds: pd.DataFrame, column: str) -> pd.DataFrame:
+    """A property of each round, as far as half of the runs got. In long runs, neighbouring rounds are averaged."""
+    if rounds.empty:
+        return _summary(np.empty(0), np.empty(0))
+    last = rounds.groupby("repetition")["round"].max().quantile(0.5, interpolation="higher")
+    rounds = rounds[rounds["round"] <= last]
+    stride = math.ceil(last / MOST_STEPS)
+    bins = (-(-rounds["round"] // stride) * stride).clip(upper=last)
+    means = rounds[column].groupby([bins, rounds["repetition"]]).mean()
+    return _summary(means.index.get_level_values(0).to_numpy(), means.to_numpy(dtype=float))
+
+
+def _summary(places: NDArray[np.float64], values: NDArray[np.float64]) -> pd.DataFrame:
+    known = pd.DataFrame({"x": places, "value": values}).dropna()
+    table = means_table(known, ["value"], ["x"]).rename(columns={"value_low": "low", "value_high": "high"})
+    return table[["x", "value", "low", "high", "n"]]

@@ -1,0 +1,69 @@
+"""The kinds of figure that several sections draw."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from gradwave.analysis.drawing import caption, legend_below, plot_curve
+from gradwave.analysis.report.scope import OTHERS, Scope, spread
+from gradwave.analysis.series import Series
+
+WIDTH = 10.0
+_MOST_GREY_LINES = 100
+
+
+def panels(count: int, across: int, height: float, **shared: Any) -> tuple[Figure, list[Axes]]:
+    """`height` is that of one row, in inches."""
+    across = min(across, count)
+    rows = math.ceil(count / across)
+    figure = Figure(figsize=(WIDTH, rows * height), dpi=160, layout="constrained")
+    every = list(figure.subplots(rows, across, squeeze=False, **shared).flat)
+    for unused in every[count:]:
+        unused.remove()
+    return figure, every[:count]
+
+
+def bar_panels(labels: Sequence[str], count: int = 1) -> tuple[Figure, list[Axes]]:
+    """Panels side by side, with a row for each label."""
+    figure, every = panels(count, count, 1.0 + 0.32 * len(labels), sharey=True)
+    every[0].set_yticks(range(len(labels)), [caption(label, 44) for label in labels])
+    every[0].set_ylim(len(labels) - 0.5, -0.5)
+    for axes in every:
+        axes.grid(False, axis="y")
+        axes.tick_params(axis="y", length=0)
+    return figure, every
+
+
+def stack(axes: Axes, table: pd.DataFrame, colours: Mapping[str, str]) -> None:
+    """A bar for each row, made of the named columns."""
+    left = np.zeros(len(table))
+    for column, colour in colours.items():
+        widths = table[column].fillna(0).to_numpy()
+        axes.barh(range(len(table)), widths, 0.7, left, color=colour)
+        left = left + widths
+    axes.set_xlim(0, 1.01 * left.max() or 1)
+
+
+def patch_legend(figure: Figure, colours: Mapping[str, str]) -> None:
+    legend_below(figure, [Patch(color=colour) for colour in colours.values()], list(colours))
+
+
+def plot_series(axes: Axes, scope: Scope, curves: Mapping[Series, pd.DataFrame], held: bool = False) -> None:
+    for series in spread([series for series in curves if series not in scope.coloured], _MOST_GREY_LINES):
+        plot_curve(axes, curves[series].assign(low=np.nan), OTHERS, held, linewidth=0.6, zorder=1)
+    for series, colour in scope.coloured.items():
+        if series in curves:
+            plot_curve(axes, curves[series], colour, held)
+
+
+def series_legend(figure: Figure, scope: Scope, drawn: Sequence[Series]) -> None:
+    named = [(series.label, colour) for series, colour in scope.coloured.items() if series in drawn]
+    named += [("the others", OTHERS)] if len(drawn) > len(named) else []
+    legend_below(figure, [Line2D([], [], color=colour) for _, colour in named], [label for label, _ in named])

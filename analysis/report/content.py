@@ -1,0 +1,121 @@
+"""The pieces of the page. Figures and tables are written to the report's folder as they are added."""
+
+import base64
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from gradwave.analysis.drawing import save_pdf, save_png
+from gradwave.analysis.report.scope import Scope
+from gradwave.analysis.series import Series
+from gradwave.analysis.spreadsheet import csv_bytes
+
+_MOST_ROWS = 500
+_OPEN_ROWS = 25
+
+
+@dataclass(frozen=True)
+class Cell:
+    """
+    Attributes:
+        aside: Smaller text after it, such as the interval.
+        order: What its column sorts by, if it is a number.
+    """
+
+    text: str
+    aside: str = ""
+    order: float | None = None
+    strong: bool = False
+    colour: str = ""
+
+
+def number(value: float, digits: int = 4) -> str:
+    """
+    >>> [number(value) for value in (0.012346, 123456.7, 3e12, float("nan"))]
+    ['0.01235', '123,457', '3e+12', '']
+    """
+    if math.isnan(value):
+        return ""
+    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e9 else f"{value + 0.0:.{digits}g}"
+
+
+def mean_cell(value: float, high: float, scale: float = 1, signed: bool = False, strong: bool = False) -> Cell:
+    """A mean, plus and minus half its interval."""
+    if math.isnan(value):
+        return Cell("", order=math.nan)
+    half = high - value
+    aside = f"± {number(half * scale, 2)}" if half > 1e-12 * abs(value) else ""
+    return Cell(("+" if signed and value > 0 else "") + number(value * scale), aside, value, strong)
+
+
+@dataclass
+class Section:
+    """
+    Attributes:
+        findings: Sentences for the top of the page.
+        blocks: What the template shows, each by its `kind`.
+    """
+
+    scope: Scope
+    folder: Path
+    name: str
+    title: str
+    findings: list[str] = field(default_factory=list)
+    blocks: list[dict[str, Any]] = field(default_factory=list)
+
+    def say(self, text: str, kind: str = "text") -> None:
+        """`kind` may also be `warning`, or `code`."""
+        self.blocks.append({"kind": kind, "text": text})
+
+    def figure(self, name: str, figure: Figure, caption: str, on_page: bool = True) -> None:
+        png = self.folder / "figures" / f"{name}.png"
+        png.parent.mkdir(exist_ok=True)
+        save_png(figure, png)
+        figure.set_layout_engine("none")  # It has just been laid out.
+        save_pdf(figure, png.with_suffix(".pdf"))
+        image = base64.b64encode(png.read_bytes()).decode() if on_page else None
+        self.blocks.append({"kind": "figure", "name": name, "caption": caption, "image": image})
+
+    def store(self, name: str, table: pd.DataFrame) -> None:
+        """Add rows to a CSV file, which is then linked at the section's end. Later rows need the same columns."""
+        path = self.folder / "tables" / f"{name}.csv"
+        path.parent.mkdir(exist_ok=True)
+        is_new = not path.exists()
+        with path.open("ab") as file:
+            file.write(csv_bytes(table, header=is_new))
+        if is_new:
+            self.blocks.append({"kind": "csv", "name": name})
+
+    def table(
+        self, caption: str, header: Sequence[str], rows: Iterable[Sequence[Cell | str]], folded: bool = False
+    ) -> None:
+        """Show a table, without its empty columns."""
+        cells = [[cell if isinstance(cell, Cell) else Cell(cell) for cell in row] for row in rows]
+        kept = [index for index in range(len(header)) if any(row[index].text for row in cells)]
+        if kept:
+            self.blocks.append(
+                {
+                    "kind": "table",
+                    "caption": caption,
+                    "header": [(header[i], any(row[i].order is not None for row in cells)) for i in kept],
+                    "rows": [[row[index] for index in kept] for row in cells[:_MOST_ROWS]],
+                    "more": max(0, len(cells) - _MOST_ROWS),
+                    "long": len(cells) > _OPEN_ROWS,
+                    "folded": folded,
+                }
+            )
+
+    def label(self, series: Series) -> Cell:
+        """A series' name, with its colour and the number that `--points` knows it by."""
+        aside = f"#{series.number}" if len(self.scope.every) > 1 else ""
+        return Cell(series.label, aside, colour=self.scope.coloured.get(series, ""))
+
+
+def keyed(series: Series, table: pd.DataFrame) -> pd.DataFrame:
+    """The table behind the columns that name its series."""
+    return table.assign(**series.keys)[[*series.keys, *table.columns]]

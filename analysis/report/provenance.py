@@ -1,0 +1,119 @@
+"""Where the results came from, and the runs that went wrong."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+import tomli_w
+
+from gradwave.analysis.drawing import caption
+from gradwave.analysis.report.content import Cell, Section
+
+_TROUBLES = ("crashed", "diverged", "stalled")
+_MOST_LOGS, _LOG_CHARACTERS = 3, 3000
+_MOST_DIFFERING_KEYS = 12
+
+
+def add_troubles(section: Section) -> None:
+    scope = section.scope
+    runs = [
+        point.keys | {"repetition": run.repetition, "stop_reason": run.stop_reason}
+        for point in scope.listed
+        for run in point.rows[point.rows["stop_reason"].isin(_TROUBLES)].drop_duplicates("repetition").itertuples()
+    ]
+    total = sum(point.rows["repetition"].nunique() for point in scope.listed)
+    for reason, count in Counter(run["stop_reason"] for run in runs).items():
+        effect = "They are in no mean." if reason == "crashed" else "They count with whatever finite values they have."
+        section.findings.append(f"{count} of {total} runs {reason}. {effect}")
+    if runs:
+        table = pd.DataFrame(runs)
+        section.store("failures", table)
+        groups = table.groupby(["point", "stop_reason"], sort=False)["repetition"]
+        section.table(
+            "Runs that did not end as planned.",
+            ["point", "what happened", "runs", "repetitions"],
+            (
+                [
+                    section.label(scope.every[number]),
+                    reason,
+                    Cell(str(len(own)), order=len(own)),
+                    caption(", ".join(map(str, own)), 80),
+                ]
+                for (number, reason), own in groups
+            ),
+        )
+    if any(run["stop_reason"] == "crashed" for run in runs):
+        _add_logs(section)
+    for study in scope.studies:
+        if not study.finished:
+            section.findings.append(f"{study.folder.name} is running or was interrupted. These are its runs so far.")
+    notes = Counter(
+        note for point in scope.points for text in point.runs.get("notes", ()) for note in str(text).splitlines()
+    )
+    rows = ([note, Cell(str(count), order=count)] for note, count in notes.most_common() if note not in ("None", "nan"))
+    section.table("Notes that the runs left.", ["note", "runs"], rows)
+
+
+def _add_logs(section: Section) -> None:
+    """The start of a log for each of the first few distinct errors."""
+    logs: dict[str, str] = {}
+    for study in section.scope.studies:
+        for path in sorted((study.folder / "failures").glob("*.log")):
+            if len(logs) < _MOST_LOGS and path.is_file() and not path.is_symlink():
+                with path.open(errors="replace") as file:
+                    reason = file.read(_LOG_CHARACTERS).partition("\n\nTo repeat it:")[0]
+                logs.setdefault(reason, f"{study.folder.name}/failures/{path.name}")
+    for reason, name in logs.items():
+        section.say(f"From {name}, which also holds the command that repeats the run:")
+        section.say(reason, "code")
+
+
+def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in table.items():
+        if isinstance(value, dict) and value:
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def add_settings(section: Section) -> None:
+    scope = section.scope
+    settings = pd.DataFrame([dict(_flat(point.settings)) for point in scope.listed])
+    section.store("settings", pd.DataFrame([point.keys for point in scope.listed]).join(settings.map(_as_value)))
+    # Keys that only some kinds of algorithm or network have come last.
+    differing = [key for key in settings if settings[key].nunique() > 1]
+    differing += [key for key in settings if settings[key].nunique() == 1 and settings[key].isna().any()]
+    shown = settings[differing[:_MOST_DIFFERING_KEYS]].fillna("")
+    if differing:
+        more = len(differing) - shown.shape[1]
+        section.table(
+            "The settings that differ between points" + (f"; the CSV has {more} more." if more else "."),
+            ["point", *shown],
+            (
+                [section.label(point), *(caption(value, 80) for value in values)]
+                for point, values in zip(scope.listed, shown.to_numpy(), strict=True)
+            ),
+        )
+    first = scope.listed[0]
+    section.blocks.append(
+        {"kind": "listing", "caption": f"All settings of {first.label}", "text": tomli_w.dumps(first.settings)}
+    )
+    versions = pd.DataFrame([study.versions for study in scope.studies]).fillna("")
+    names = [next(point.folder for point in scope.every if point.study is study) for study in scope.studies]
+    rows = ([name, *row] for name, row in zip(names, versions.to_numpy(), strict=True))
+    section.table("Software. The source is a digest of the code that simulates.", ["folder", *versions], rows)
+    if unlike := [name for name in versions if versions[name].nunique() > 1]:
+        section.findings.append(
+            f"The folders were made with different software ({', '.join(unlike)}), which may account for differences."
+        )
+
+
+def _as_value(text: object) -> object:
+    """A negative number stays one, where text with a minus sign would be marked as text."""
+    try:
+        value = json.loads(text) if isinstance(text, str) and text.startswith("-") else text
+    except ValueError:
+        return text
+    return value

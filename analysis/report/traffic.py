@@ -1,0 +1,192 @@
+"""The network's side: queues, the fate of packets, and what became of the background traffic."""
+
+import json
+from dataclasses import asdict
+
+import pandas as pd
+from matplotlib.ticker import PercentFormatter
+
+from gradwave.analysis.curves import round_curve
+from gradwave.analysis.drawing import fit_to_lines
+from gradwave.analysis.report.charts import bar_panels, panels, patch_legend, plot_series, series_legend, stack
+from gradwave.analysis.report.content import Cell, Section, keyed, mean_cell, number
+from gradwave.analysis.report.outcomes import change_cell, difference
+from gradwave.analysis.report.scope import MOST_BARS, part_shown, spread
+from gradwave.analysis.series import Series
+from gradwave.analysis.statistics import means_table
+
+_CURVES = {
+    "queue_packets": "queue (packets, mean of workers)",
+    "received": "updates received",
+    "persistence": "persistence (mean of workers)",
+}
+_FATES = {
+    "delivered": ("delivered", "#009E73"),
+    "dropped_retry_limit": ("dropped: retry limit", "#D55E00"),
+    "dropped_unheard": ("dropped: broadcast missed", "#CC79A7"),
+    "dropped_queue": ("dropped: before the air", "#6A3D9A"),
+    "cancelled": ("withdrawn", "#F0C808"),
+    "queued": ("still queued", "#9AA3AD"),
+}
+_PACKETS = [f"packets_{fate}" for fate in ("offered", *_FATES)]
+_BACKGROUND = {
+    "offered_bps": ("offered (Mb/s)", 1e-6),
+    "delivered_bps": ("delivered (Mb/s)", 1e-6),
+    "delivered_share": ("delivered (%)", 100),
+    "delay_s": ("delay (ms)", 1e3),
+    "training_share": ("training's share of the workers' bytes (%)", 100),
+}
+_COSTS = ("delivered_bps", "delivered_share", "delay_s")
+
+
+def add_queues(section: Section) -> None:
+    scope = section.scope
+    curves: dict[str, dict[Series, pd.DataFrame]] = {name: {} for name in _CURVES}
+    for series in scope.series:
+        rounds = series.table("rounds", ["round", *_CURVES])
+        for name in _CURVES:
+            if not (curve := round_curve(rounds, name)).empty:
+                curves[name][series] = curve
+                section.store("queues", keyed(series, curve.rename(columns={"x": "round"}).assign(measure=name)))
+    curves = {name: lines for name, lines in curves.items() if any(line["value"].any() for line in lines.values())}
+    if curves:
+        figure, axes = panels(len(curves), 3, 3.2)
+        for own, (name, lines) in zip(axes, curves.items(), strict=True):
+            plot_series(own, scope, lines)
+            own.set(xlabel="round", ylabel=_CURVES[name])
+            own.locator_params(axis="x", integer=True, min_n_ticks=1)
+            fit_to_lines(own, from_zero=True)
+        series_legend(figure, scope, scope.series)
+        text = "At the end of each round: means and 95% intervals as far as half of the runs got."
+        section.figure("queues", figure, text + part_shown(len(scope.coloured), len(scope.series)))
+    _add_fates(section)
+
+
+def _add_fates(section: Section) -> None:
+    senders: dict[str, dict[Series, pd.Series]] = {"workers": {}, "server": {}}
+    for point in section.scope.points:
+        runs = {
+            "workers": point.table("workers", _PACKETS).groupby("repetition").sum(),
+            "server": pd.DataFrame({name: point.measure(f"server_{name}") for name in _PACKETS}),
+        }
+        for sender, table in runs.items():
+            means = means_table(table, _PACKETS, [])
+            section.store("packet_fates", keyed(point, means.assign(sender=sender)[["sender", *means]]))
+            senders[sender][point] = means.iloc[0]
+    senders = {name: own for name, own in senders.items() if any(mean["packets_offered"] for mean in own.values())}
+    if not senders:
+        return
+    shown = spread(section.scope.points, MOST_BARS)
+    seen = [f for f in _FATES if any(mean[f"packets_{f}"] for own in senders.values() for mean in own.values())]
+    figure, axes = bar_panels([point.label for point in shown], len(senders))
+    for own, (sender, by_point) in zip(axes, senders.items(), strict=True):
+        counts = pd.DataFrame([by_point[point] for point in shown])
+        stack(own, counts.div(counts["packets_offered"], axis=0), {f"packets_{f}": _FATES[f][1] for f in seen})
+        own.set_title(f"Packets of the {sender}", fontsize=10)
+        own.xaxis.set_major_formatter(PercentFormatter(1))
+    patch_legend(figure, dict(_FATES[fate] for fate in seen))
+    text = "What became of every packet offered, background and training alike. On links, a message is one packet."
+    section.figure("packet_fates", figure, text + part_shown(len(shown), len(section.scope.points)))
+    names = ["packets_offered", *(f"packets_{fate}" for fate in seen)]
+    section.table(
+        "Packets in a run, by fate",
+        ["point", "sender", "offered", *(_FATES[fate][0] for fate in seen)],
+        (
+            [section.label(point), sender, *(mean_cell(own[point][n], own[point][f"{n}_high"]) for n in names)]
+            for point in section.scope.points
+            for sender, own in senders.items()
+        ),
+        folded=True,
+    )
+
+
+def _background(point: Series) -> pd.DataFrame:
+    """By repetition."""
+    offered, delivered = "background_bytes_offered", "background_bytes_delivered"
+    workers = point.table("workers", [offered, delivered, "background_delay_s", "bytes_delivered"])
+    workers["waited"] = workers["background_delay_s"] * workers[offered]
+    sums = workers.groupby("repetition").sum(min_count=1)
+    return pd.DataFrame(
+        {
+            "offered_bps": point.measure("background_offered_bps"),
+            "delivered_bps": point.measure("background_bps"),
+            "delivered_share": sums[delivered] / sums[offered],
+            "delay_s": sums["waited"] / sums[offered],
+            "training_share": 1 - sums[delivered] / sums["bytes_delivered"],
+        }
+    )
+
+
+def _cell_of(point: Series) -> str:
+    """What two points must share for their background traffic to be comparable."""
+    workers = point.settings["workers"]
+    return json.dumps([point.settings["network"], workers["count"], workers["absences"]], sort_keys=True)
+
+
+def add_background(section: Section) -> None:
+    scope = section.scope
+    runs = {point: _background(point) for point in scope.points if point.measure("background_offered_bps").any()}
+    if not runs:
+        return
+    means = {point: means_table(table, list(_BACKGROUND), []) for point, table in runs.items()}
+    for point, table in means.items():
+        section.store("background", keyed(point, table))
+    section.table(
+        "The background traffic. A packet that is still queued at the end counts with its delay so far.",
+        ["point", *(title for title, _ in _BACKGROUND.values())],
+        (
+            [
+                section.label(point),
+                *(mean_cell(own[n].item(), own[f"{n}_high"].item(), scale) for n, (_, scale) in _BACKGROUND.items()),
+            ]
+            for point, own in means.items()
+        ),
+    )
+    shown = spread(list(means), MOST_BARS)
+    figure, axes = bar_panels([point.label for point in shown], len(_COSTS))
+    table, colours = pd.concat([means[point] for point in shown]), [scope.colour(point.tasks[0]) for point in shown]
+    for own, name in zip(axes, _COSTS, strict=True):
+        title, scale = _BACKGROUND[name]
+        halves = scale * (table[f"{name}_high"] - table[name])
+        own.barh(range(len(shown)), scale * table[name], 0.7, xerr=halves, color=colours)
+        own.set_title(title, fontsize=10)
+        own.set_xlim(left=0)
+    section.figure("background", figure, "Means and 95% intervals." + part_shown(len(shown), len(means)))
+    _add_costs(section, runs)
+
+    worst = min(means, key=lambda point: means[point]["delivered_share"].item())
+    share, delay_s = (means[worst][name].item() for name in ("delivered_share", "delay_s"))
+    lead = f"Background traffic fares worst in {worst.label}:" if len(means) > 1 else "Of the background traffic,"
+    section.findings.append(f"{lead} {share:.1%} is delivered, with a mean delay of {number(1e3 * delay_s, 3)} ms.")
+
+
+def _add_costs(section: Section, runs: dict[Series, pd.DataFrame]) -> None:
+    """Each point that trains, minus one that has the same cell to itself."""
+    quiet: dict[str, list[Series]] = {}
+    for point in section.scope.every:
+        if point.settings["algorithm"]["kind"] == "none" and not point.runs.empty:
+            quiet.setdefault(_cell_of(point), []).append(point)
+    training = [point for point in runs if point.settings["algorithm"]["kind"] != "none"]
+    rows = []
+    for point in training:
+        fitting = (point.settings["controller"]["kind"], "none")
+        twins = [twin for twin in quiet.get(_cell_of(point), ()) if twin.settings["controller"]["kind"] in fitting]
+        if not twins:
+            continue
+        twin = max(twins, key=lambda twin: twin.settings["controller"] == point.settings["controller"])
+        alone = runs[twin] if twin in runs else _background(twin)
+        changes = {name: difference(runs[point][name], alone[name])[0] for name in _COSTS}
+        table = pd.DataFrame([{"baseline": twin.number, "measure": n, **asdict(own)} for n, own in changes.items()])
+        section.store("background_cost", keyed(point, table))
+        cells = (change_cell(changes[name], _BACKGROUND[name][1]) for name in _COSTS)
+        rows.append([section.label(point), Cell(f"#{twin.number}", order=twin.number), *cells])
+    section.table(
+        "What the training cost it: each point minus the same cell with no training, paired. Bold excludes 0.",
+        ["point", "minus", *(_BACKGROUND[name][0] for name in _COSTS)],
+        rows,
+    )
+    if len(rows) < len(training):
+        section.say(
+            "Some of that loss and delay the traffic would suffer anyway. To see the training's part alone, run the "
+            "experiment again with --set algorithm.kind=none, and report both folders together."
+        )
