@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 
 from rich import progress
 from rich.console import Console
@@ -56,7 +57,7 @@ def progress_bar(title: str, runs: int, show: bool) -> Iterator[Callable[[float]
             )
         if show and not live and int(10 * done / runs) > tenths:
             tenths = int(10 * done / runs)
-            console.print(f"{title}: {int(done)} of {runs} runs, about {left_s:.0f} s left")
+            console.print(f"{title}: {int(done)} of {runs} runs, about {timedelta(seconds=round(left_s))} left")
 
     with bar if show and live else contextlib.nullcontext():
         yield report

@@ -75,6 +75,8 @@ class Results:
         if name not in (*TABLES, "instant"):
             raise InputError(f"there is no table {name!r}; {suggest(name, TABLES)}")
         path = self._tables / f"{name}.parquet"
+        if name == "instant" and not path.exists():
+            raise InputError("there is no table 'instant': only a study that trains and is drawn with its plot has one")
         try:
             with path.open("rb") as file:
                 known = pq.read_schema(file).names
