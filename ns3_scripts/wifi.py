@@ -12,7 +12,7 @@ from typing import Any
 from gradwave.harness.cell import TRAFFIC_FILES, CellNetwork, filled, traffic_settings
 from gradwave.harness.errors import InputError
 from gradwave.harness.native import Library, load
-from gradwave.harness.network import SERVER, Account, Transfer
+from gradwave.harness.network import Account
 from gradwave.harness.references import Reference
 from gradwave.harness.seeds import Seeds
 from gradwave.harness.settings.run import RunSettings
@@ -67,7 +67,7 @@ class Ns3Wifi(CellNetwork):
         # Before the reset, since loading the bindings uses up random streams.
         ns = stock_bindings() if wifi.scenario else None
         self._native.ResetSimulator(seeds.integer("wifi") % _RUNS)
-        apply_defaults(self._native, wifi, workers)
+        apply_defaults(self._native, wifi)
 
         culprit = "network.scenario" if wifi.scenario else "network.attributes"
         with blame(culprit) if wifi.scenario or wifi.attributes else contextlib.nullcontext():
@@ -89,11 +89,6 @@ class Ns3Wifi(CellNetwork):
             self._scratch = tempfile.TemporaryDirectory(prefix="gradwave-") if wifi.pcap else None
             self._pcap_path = Path(self._scratch.name, "server.pcap") if self._scratch else None
             super().__init__(self._native.Adopt(devices, traffic, bridge, str(self._pcap_path or "")), workers)
-
-    def send(self, transfer: Transfer) -> None:
-        if self._wifi.access_point and transfer.src != SERVER and transfer.dsts != (SERVER,):
-            raise InputError("network.access_point: workers can then send only to the server; set it to false")
-        super().send(transfer)
 
     def set_presence(self, node: int, present: bool) -> None:
         self._native.SetPresence(self._cell, node, present)

@@ -10,13 +10,12 @@ from gradwave.ns3_scripts.wheel import blame
 Defaults = dict[str, str | bool | float]
 
 _SUPPLY_V = 3
-_AGGREGATE_PACKETS = 128
 _FREE_SPACE_DB = {"802.11b": 40.05, "802.11g": 40.05}
 """The loss over the first metre at 2.4 GHz. At 5.15 GHz it is ns-3's default, 46.68 dB."""
 
 
-def apply_defaults(native: Any, wifi: WifiSettings, workers: int) -> None:
-    ours = _queue(wifi, workers) | _tcp(wifi) | _instruments(wifi) | ({} if wifi.scenario else _cell(wifi))
+def apply_defaults(native: Any, wifi: WifiSettings) -> None:
+    ours = _mac(wifi) | _tcp(wifi) | _instruments(wifi) | ({} if wifi.scenario else _cell(wifi))
     for name, value in ours.items():
         accepted = native.SetDefault(f"ns3::{name}", _as_text(value))
         assert accepted, name
@@ -45,12 +44,9 @@ def _why_refused(native: Any, name: str, value: str | bool | float) -> str:
     return f"ns-3 has no attribute {name}; {suggest(name, namesakes or list(takes))}"
 
 
-def _queue(wifi: WifiSettings, workers: int) -> Defaults:
-    # The bridge keeps the MAC's queue short, so nothing need expire there. But under block acks a lifetime is what
-    # frees a packet whose receiver has gone; this one leaves time for every node to empty its MAC four times over.
-    turn_s = (workers + 1) * _AGGREGATE_PACKETS * 8 * wifi.packet_bytes / (wifi.rate_bps or min(wifi.modes()))
-    lifetime_s = max(0.5, 4 * turn_s) if wifi.aggregates else 1e9
-    defaults: Defaults = {"WifiMacQueue::MaxSize": "100000p", "WifiMacQueue::MaxDelay": f"{lifetime_s:.3f}s"}
+def _mac(wifi: WifiSettings) -> Defaults:
+    # The bridge keeps the MAC's queue short, and nothing is to vanish from it.
+    defaults: Defaults = {"WifiMacQueue::MaxSize": "100000p", "WifiMacQueue::MaxDelay": "1000000000s"}
     return defaults | ({"WifiRemoteStationManager::RtsCtsThreshold": 0} if wifi.rts_cts else {})
 
 

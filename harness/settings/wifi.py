@@ -117,7 +117,7 @@ class WifiSettings(NetworkSettings):
     """Turns on ns-3's radio energy model: `{}`, or `{transmit, receive, idle}` in watts."""
     pcap: bool = False
     """Keep the frames that the server's radio sent and decoded, as a pcap file for each run."""
-    attributes: Annotated[dict[str, str | bool | float], PlainValidator(_attributes)] = {}
+    attributes: Annotated[dict[str, str | bool | int | float], PlainValidator(_attributes)] = {}
     """ns-3 attribute defaults, such as `{ "ns3::WifiMac::FrameRetryLimit" = 65535 }`."""
     scenario: Annotated[str | Reference, own(), AS_LABEL] | None = None
     """Your own function that builds the nodes, channel and devices on ns-3's Python bindings."""
@@ -229,8 +229,11 @@ class WifiSettings(NetworkSettings):
                 raise InputError(f"network.attributes: {name} = {value!r} is not a whole number, 1 to 65535")
 
     def _settle_phy(self, run: "RunSettings") -> None:
-        needs_full = [f"network.{key}" for key in self.changed(*_CELL_KEYS, "scenario", "radio_power_w", "pcap")]
-        needs_full += ["network.standard"] if self.aggregates else []
+        keys = (*_GEOMETRY_KEYS, "rate_control", "spatial_streams", "scenario", "radio_power_w", "pcap")
+        needs_full = [f"network.{key}" for key in self.changed(*keys)]
+        # Measured: with all three, and only then, deliveries differ from the full PHY's by microseconds.
+        if self.aggregates and self.access_point and self.rts_cts:
+            needs_full += ["network.rts_cts (beside an access point that aggregates)"]
         needs_full += ["workers.absences"] if run.workers.absences else []
         # Any other attribute might change what a bystander hears or does.
         needs_full += ["network.attributes"] if set(self.attributes) - {RETRY_LIMIT} else []

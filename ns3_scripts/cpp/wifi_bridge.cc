@@ -126,6 +126,7 @@ class Bridge final : public Traffic
         bool present = true;
         bool failing = false; // The MAC gave up on the last packet, so it gets one at a time.
         bool feedDue = false;
+        std::unordered_map<int, uint32_t> silences; // Unanswered exchanges in a row, by receiver.
     };
 
     void Attach(int node, Ptr<WifiNetDevice> device)
@@ -145,6 +146,7 @@ class Bridge final : public Traffic
         mac->TraceConnectWithoutContext("AckedMpdu", MakeCallback(&Bridge::OnAck, this, node));
         mac->TraceConnectWithoutContext("DroppedMpdu", MakeCallback(&Bridge::OnDrop, this, node));
         mac->TraceConnectWithoutContext("MpduResponseTimeout", MakeCallback(&Bridge::OnTimeout, this, node));
+        mac->TraceConnectWithoutContext("PsduResponseTimeout", MakeCallback(&Bridge::OnBlockTimeout, this, node));
         const auto receive = [this, node](Ptr<NetDevice>, Ptr<const Packet> packet, uint16_t type, const Address& from, auto...) {
             OnReceive(node, packet, type, from);
             return true;
@@ -421,6 +423,7 @@ class Bridge final : public Traffic
             m_tcp->Learn(frame, true);
         }
         station.failing = false;
+        station.silences.erase(frame.dst);
         Departed(node);
         // Fed before it lets go of this packet, a plain MAC behaves just as if it had held the whole queue.
         station.aggregates ? FeedSoon(node) : Feed(node);
@@ -451,9 +454,10 @@ class Bridge final : public Traffic
         }
     }
 
-    void OnTimeout(int node, uint8_t reason, Ptr<const WifiMpdu>, const WifiTxVector&)
+    void OnTimeout(int node, uint8_t reason, Ptr<const WifiMpdu> mpdu, const WifiTxVector&)
     {
         Station& station = m_stations[node];
+        CountSilence(node, mpdu->GetHeader().GetAddr1());
         if (station.held.empty())
         {
             return;
@@ -466,6 +470,39 @@ class Bridge final : public Traffic
         if (Unwanted(first))
         {
             Simulator::ScheduleNow(&Bridge::Withdraw, this, node);
+        }
+    }
+
+    void OnBlockTimeout(int node, uint8_t, Ptr<const WifiPsdu> psdu, const WifiTxVector&)
+    {
+        CountSilence(node, psdu->GetAddr1());
+    }
+
+    // ns-3 asks a receiver that has gone for its block ack without end, and meanwhile serves no other. So once it
+    // has been silent for three times the retry limit, the packets for it are given up on.
+    void CountSilence(int node, Mac48Address to)
+    {
+        Station& station = m_stations[node];
+        const auto receiver = m_byAddress.find(to);
+        if (station.aggregates && receiver != m_byAddress.end() &&
+            ++station.silences[receiver->second] >= 3 * station.mac->GetFrameRetryLimit())
+        {
+            station.silences.erase(receiver->second);
+            Simulator::ScheduleNow(&Bridge::Abandon, this, node, receiver->second);
+        }
+    }
+
+    void Abandon(int node, int receiver)
+    {
+        Station& station = m_stations[node];
+        for (const auto& [uid, held] : station.held)
+        {
+            if (held.frame.dst == receiver && held.mpdu && held.mpdu->IsQueued())
+            {
+                station.mac->GetQosTxop(AC_BE)->GetBaManager()->NotifyDiscardedMpdu(held.mpdu);
+                station.queue->DequeueIfQueued({held.mpdu});
+                Simulator::ScheduleNow(&Bridge::GiveUp, this, node, uid, RETRY_LIMIT);
+            }
         }
     }
 

@@ -23,8 +23,9 @@ using namespace ns3;
 class LeanMedium
 {
   public:
-    explicit LeanMedium(Ptr<ErrorRateModel> errors)
+    LeanMedium(Ptr<ErrorRateModel> errors, WifiPhyBand band)
         : m_errors(errors),
+          m_band(band),
           m_uniform(CreateObject<UniformRandomVariable>())
     {
     }
@@ -53,7 +54,7 @@ class LeanMedium
         WifiPhyStateHelper* state;
         ChannelAccessManager* access;
         FrameExchangeManager* exchange;
-        int64_t busyUntilNs = 0;
+        int64_t deferredUntilNs = 0;
     };
 
     struct Signal
@@ -106,8 +107,7 @@ class LeanMedium
         }
         if (plain)
         {
-            AwaitEnd(m_radios[addressee], *signal);
-            Simulator::Schedule(TimeStep(signal->endNs - nowNs), &LeanMedium::Deliver, this, addressee, signal);
+            DecodeAt(addressee, *signal);
         }
         else if (!garbled)
         {
@@ -115,12 +115,13 @@ class LeanMedium
         }
     }
 
+    // Channel access treats a reserved medium as it does a busy one, and hears of it more cheaply.
     static void Defer(Radio& radio, int64_t untilNs, int64_t nowNs)
     {
-        if (untilNs > radio.busyUntilNs) // ns-3 would take the latest notice even if it were shorter.
+        if (untilNs > radio.deferredUntilNs)
         {
-            radio.busyUntilNs = untilNs;
-            radio.access->NotifyCcaBusyStartNow(TimeStep(untilNs - nowNs), WIFI_CHANLIST_PRIMARY, {});
+            radio.deferredUntilNs = untilNs;
+            radio.access->NotifyNavStartNow(TimeStep(untilNs - nowNs));
         }
     }
 
@@ -140,40 +141,93 @@ class LeanMedium
         return signal.startNs + WifiPhy::CalculatePhyPreambleAndHeaderDuration(signal.vector).GetTimeStep();
     }
 
-    void Deliver(int node, const Signal* signal)
+    // When each MPDU of the frame ends.
+    std::vector<int64_t> MpduEndsNs(const Signal& signal) const
     {
-        static const std::vector<bool> intact{true};
-        m_radios[node].state->NotifyRxPsduSucceeded(signal->psdu, {1e6, -30}, signal->vector, SU_STA_ID, intact);
+        const size_t count = signal.psdu->GetNMpdus();
+        std::vector<int64_t> endsNs(count, signal.endNs);
+        int64_t endNs = PayloadStartNs(signal);
+        uint32_t bytes = 0;
+        double symbols = 0;
+        for (size_t index = 0; index + 1 < count; ++index)
+        {
+            const MpduType type = index ? MIDDLE_MPDU_IN_AGGREGATE : FIRST_MPDU_IN_AGGREGATE;
+            const uint32_t size = signal.psdu->GetAmpduSubframeSize(index);
+            const Time length = WifiPhy::GetPayloadDuration(size, signal.vector, m_band, type, true, bytes, symbols, SU_STA_ID);
+            endsNs[index] = endNs += length.GetTimeStep();
+        }
+        return endsNs;
+    }
+
+    // A PHY passes up each part of an aggregate as it ends, and then the whole.
+    void DeliverParts(int node, const Signal& signal, const std::vector<bool>& decoded)
+    {
+        const std::vector<int64_t> endsNs = MpduEndsNs(signal);
+        for (size_t index = 0; index < endsNs.size(); ++index)
+        {
+            if (decoded[index])
+            {
+                Simulator::Schedule(TimeStep(endsNs[index] - NowNs()), [this, node, &signal, index] {
+                    const auto part = Create<const WifiPsdu>(*(signal.psdu->begin() + index), false);
+                    m_radios[node].state->NotifyRxMpdu(part, STRONG, signal.vector);
+                });
+            }
+        }
+    }
+
+    void Deliver(int node, const Signal& signal, const std::vector<bool>& decoded)
+    {
+        m_radios[node].state->NotifyRxPsduSucceeded(signal.psdu, STRONG, signal.vector, SU_STA_ID, decoded);
+    }
+
+    void DecodeAt(int addressee, const Signal& signal)
+    {
+        const size_t count = signal.psdu->GetNMpdus();
+        AwaitEnd(m_radios[addressee], signal);
+        if (count > 1)
+        {
+            DeliverParts(addressee, signal, std::vector(count, true));
+        }
+        Simulator::Schedule(TimeStep(signal.endNs - NowNs()), [this, addressee, &signal, count] {
+            m_intact.resize(count, true);
+            Deliver(addressee, signal, m_intact);
+        });
     }
 
     // For a broadcast; for a frame under interference, which some may decode and others not; and for the frame
     // after that, which ends the EIFS of some and keeps the reservation of others.
     void DecodeEverywhere(const Signal& signal)
     {
-        const int64_t payloadNs = PayloadStartNs(signal);
-        const auto entity = WifiPhy::GetStaticPhyEntity(signal.vector.GetModulationClass());
-        const auto field = WIFI_PPDU_FIELD_NON_HT_HEADER;
-        const int64_t headerNs = payloadNs - entity->GetDuration(field, signal.vector).GetTimeStep();
-        const double header = Survival(signal, entity->GetSigMode(field, signal.vector), field, headerNs, payloadNs);
-        const double payload = Survival(signal, signal.vector.GetMode(), WIFI_PPDU_FIELD_DATA, payloadNs, signal.endNs);
-        std::vector<std::pair<int, bool>> listeners;
+        const double headerChance = HeaderChance(signal);
+        const std::vector<double> mpduChances = MpduChances(signal);
+        std::vector<std::pair<int, std::vector<bool>>> listeners;
         for (int node = 0; node < std::ssize(m_radios); ++node)
         {
             const auto isOwn = [&](const Signal* other) { return other->sender == node; };
-            if (node != signal.sender && std::ranges::none_of(m_overlapping, isOwn) && Happens(header))
+            if (node == signal.sender || std::ranges::any_of(m_overlapping, isOwn) || !Happens(headerChance))
             {
-                AwaitEnd(m_radios[node], signal, m_unsettled);
-                listeners.emplace_back(node, Happens(payload));
+                continue;
+            }
+            AwaitEnd(m_radios[node], signal, m_unsettled);
+            std::vector<bool>& decoded = listeners.emplace_back(node, std::vector<bool>()).second;
+            for (double chance : mpduChances)
+            {
+                decoded.push_back(Happens(chance));
+            }
+            if (decoded.size() > 1 && node == m_byAddress.at(signal.psdu->GetAddr1()))
+            {
+                DeliverParts(node, signal, decoded);
             }
         }
         m_unsettled = !m_overlapping.empty() || signal.psdu->GetHeader(0).IsRts();
         Simulator::Schedule(TimeStep(signal.endNs - NowNs()), [this, &signal, listeners = std::move(listeners)] {
             for (const auto& [node, decoded] : listeners)
             {
-                if (decoded)
+                m_radios[node].deferredUntilNs = 0; // The frame may lift a reservation.
+                if (std::ranges::count(decoded, true))
                 {
                     m_radios[node].access->NotifyRxEndOkNow();
-                    Deliver(node, &signal);
+                    Deliver(node, signal, decoded);
                 }
                 else
                 {
@@ -183,8 +237,36 @@ class LeanMedium
         });
     }
 
+    double HeaderChance(const Signal& signal)
+    {
+        const auto entity = WifiPhy::GetStaticPhyEntity(signal.vector.GetModulationClass());
+        double chance = 1;
+        for (const auto& [field, section] : entity->GetPhyHeaderSections(signal.vector, TimeStep(signal.startNs)))
+        {
+            if (const auto& [span, mode] = section; field != WIFI_PPDU_FIELD_PREAMBLE && field != WIFI_PPDU_FIELD_TRAINING)
+            {
+                const double rateBps = mode.GetDataRate(std::min(signal.vector.GetChannelWidth(), MHz_u{20}));
+                chance *= Survival(signal, mode, rateBps, field, span.first.GetTimeStep(), span.second.GetTimeStep());
+            }
+        }
+        return chance;
+    }
+
+    std::vector<double> MpduChances(const Signal& signal)
+    {
+        const WifiMode mode = signal.vector.GetMode();
+        const double rateBps = mode.GetDataRate(signal.vector) / signal.vector.GetNss();
+        std::vector<double> chances;
+        int64_t startNs = PayloadStartNs(signal);
+        for (int64_t endNs : MpduEndsNs(signal))
+        {
+            chances.push_back(Survival(signal, mode, rateBps, WIFI_PPDU_FIELD_DATA, std::exchange(startNs, endNs), endNs));
+        }
+        return chances;
+    }
+
     // The chance that this part of a frame is decoded, by ns-3's error model. Noise is 60 dB down and left out.
-    double Survival(const Signal& signal, WifiMode mode, WifiPpduField field, int64_t fromNs, int64_t toNs)
+    double Survival(const Signal& signal, WifiMode mode, double rateBps, WifiPpduField field, int64_t fromNs, int64_t toNs)
     {
         std::ranges::sort(m_overlapping, {}, &Signal::endNs);
         double chance = 1;
@@ -192,10 +274,9 @@ class LeanMedium
         {
             if (const int64_t untilNs = std::min(toNs, m_overlapping[ended]->endNs); untilNs > fromNs)
             {
-                const uint64_t bits = mode.GetDataRate(signal.vector.GetChannelWidth()) * 1e-9 * (untilNs - fromNs);
+                const uint64_t bits = rateBps * 1e-9 * (untilNs - std::exchange(fromNs, untilNs));
                 const double sinr = 1.0 / (m_overlapping.size() - ended);
                 chance *= m_errors->GetChunkSuccessRate(mode, signal.vector, sinr, bits, 1, field);
-                fromNs = untilNs;
             }
         }
         return chance;
@@ -206,12 +287,16 @@ class LeanMedium
         return chance >= 1 || m_uniform->GetValue() < chance;
     }
 
+    static constexpr RxSignalInfo STRONG{1e6, -30};
+
     Ptr<ErrorRateModel> m_errors;
+    WifiPhyBand m_band;
     Ptr<UniformRandomVariable> m_uniform;
     std::vector<Radio> m_radios;
     std::unordered_map<Mac48Address, int, WifiAddressHash> m_byAddress;
     std::list<Signal> m_signals;
     std::vector<const Signal*> m_overlapping;
+    std::vector<bool> m_intact;
     bool m_unsettled = false; // Listeners may differ in what they made of the last frame.
 };
 
@@ -228,7 +313,7 @@ class LeanPhy final : public YansWifiPhy
     // The first to join makes the medium.
     void Join(std::shared_ptr<LeanMedium>& medium)
     {
-        m_medium = medium = medium ? medium : std::make_shared<LeanMedium>(m_interference->GetErrorRateModel());
+        m_medium = medium = medium ? medium : std::make_shared<LeanMedium>(m_interference->GetErrorRateModel(), GetPhyBand());
         m_node = medium->Join(GetDevice());
     }
 

@@ -98,18 +98,26 @@ Channel(bool fading)
     return channel;
 }
 
-// An access point would announce these. Without one, ns-3 acknowledges at 11 Mb/s and keeps 802.11b's long slot.
+// An access point would announce these. Left alone, ad hoc nodes keep 802.11b's long slot under 802.11g; and on
+// first meeting a stranger they make every 802.11b rate a basic one, and so acknowledge at 11 Mb/s.
 void
-AgreeOnBasics(Ptr<WifiNetDevice> device)
+AgreeOnBasics(Ptr<WifiNetDevice> device, Ptr<WifiNetDevice> peer)
 {
-    if (device->GetStandard() == WIFI_STANDARD_80211b)
-    {
-        device->GetRemoteStationManager()->AddBasicMode(WifiMode("DsssRate1Mbps"));
-        device->GetRemoteStationManager()->AddBasicMode(WifiMode("DsssRate2Mbps"));
-    }
     if (device->GetStandard() == WIFI_STANDARD_80211g)
     {
         device->GetPhy()->SetSlot(MicroSeconds(9));
+    }
+    if (device->GetStandard() == WIFI_STANDARD_80211b)
+    {
+        const auto manager = device->GetRemoteStationManager();
+        const Mac48Address address = peer->GetMac()->GetAddress();
+        manager->AddBasicMode(WifiMode("DsssRate1Mbps"));
+        manager->AddBasicMode(WifiMode("DsssRate2Mbps"));
+        for (const WifiMode& mode : device->GetPhy()->GetModeList())
+        {
+            manager->AddSupportedMode(address, mode);
+        }
+        manager->RecordDisassociated(address);
     }
 }
 
@@ -179,13 +187,15 @@ BuildDevices(const LayoutSettings& layout, const char* rateManager, const double
     mac.SetType(layout.accessPoint ? "ns3::StaWifiMac" : "ns3::AdhocWifiMac");
     devices.Add(wifi.Install(phy, mac, nodes.Begin() + 1, nodes.End()));
 
+    const auto server = StaticCast<WifiNetDevice>(devices.Get(0));
     std::shared_ptr<LeanMedium> medium;
     for (int node = 0; node < layout.nodes; ++node)
     {
         const auto device = StaticCast<WifiNetDevice>(devices.Get(node));
-        if (!layout.accessPoint)
+        if (node && !layout.accessPoint)
         {
-            AgreeOnBasics(device);
+            AgreeOnBasics(device, server);
+            AgreeOnBasics(server, device);
         }
         if (layout.lean)
         {
