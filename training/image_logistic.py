@@ -8,6 +8,7 @@ import ctypes
 import functools
 import math
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ _WHITE = 255
 _SIDE = 4
 _MOST_TILED_PIXELS = 2**16
 _SOURCE = Path(__file__).resolve().parent / "cpp" / "logistic.cc"
-_LIBRARY = native.Library("logistic", _SOURCE, (_SOURCE,), ("-mavx2", "-mfma", "-ffp-contract=fast"))
+LIBRARY = native.Library("logistic", _SOURCE, (_SOURCE,), ("-mavx2", "-mfma", "-ffp-contract=fast"))
 
 
 class _Score(ctypes.Structure):
@@ -36,16 +37,17 @@ class _Score(ctypes.Structure):
 
 
 @functools.cache
-def _kernel() -> Any:
+def kernel() -> Any:
+    """`LogisticPass`, compiled on first use; or None where that is not possible."""
     if sys.platform != "linux" or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return None
     try:
-        kernel = ctypes.CDLL(str(native.build(_LIBRARY))).LogisticPass
+        function = ctypes.CDLL(str(native.build(LIBRARY))).LogisticPass
     except (GradwaveError, OSError):
         return None
-    kernel.restype = _Score
-    kernel.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-    return kernel
+    function.restype = _Score
+    function.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+    return function
 
 
 def _tile_order(shape: tuple[int, ...]) -> NDArray[np.int64]:
@@ -56,21 +58,40 @@ def _tile_order(shape: tuple[int, ...]) -> NDArray[np.int64]:
 
 
 class _Tiles:
-    """A split, as `Images` in logistic.cc."""
+    """A split, as `Images` in logistic.cc. Images are stored by their count of tiles, so that loops are predictable.
+
+    Attributes:
+        order: The pixel in each place of a tiled image.
+        places: The place of each pixel.
+    """
 
     def __init__(self, pixels: NDArray[np.uint8], labels: NDArray[Any], order: NDArray[np.int64]) -> None:
         tiles = (pixels.take(order, axis=1) * (order >= 0)).reshape(len(pixels), -1, _SIDE**2)
         kept = tiles.view(np.uint64).any(axis=2)
+        stored = np.argsort(kept.sum(axis=1), kind="stable")
+        tiles, kept = tiles[stored], kept[stored]
         self._arrays = (
             np.concatenate([[0], kept.sum(axis=1).cumsum()]).astype(np.int64),
             (kept.nonzero()[1] * _SIDE**2).astype(np.uint16),
             np.ascontiguousarray(tiles[kept]),
-            (2 * labels - 1).astype(np.float32),
+            (2 * labels[stored] - 1).astype(np.float32),
         )
+        self._positions = np.argsort(stored).astype(np.int64)
         self.pointers = (ctypes.c_void_p * 4)(*(array.ctypes.data for array in self._arrays))
         self.order = order
         self.places = np.argsort(order)[np.count_nonzero(order < 0) :]
-        self.everything = np.arange(len(pixels))
+
+    def choose(self, examples: NDArray[Any] | slice) -> "_Chosen":
+        return _Chosen(self, np.sort(self._positions[examples]))
+
+
+class _Chosen:
+    """Some images of a split."""
+
+    def __init__(self, tiles: _Tiles, positions: NDArray[np.int64]) -> None:
+        self.count = len(positions)
+        self._alive = tiles, positions
+        self.score = functools.partial(kernel(), tiles.pointers, positions.ctypes.data, self.count)
 
 
 @functools.lru_cache(maxsize=6)
@@ -96,51 +117,58 @@ def suits(module: nn.Module, data: Data) -> bool:
     if len(data.class_names or ()) != 2 or len(weight) != 1 or weight.device.type != "cpu":
         return False
     splits = [data.train] if data.test is None else [data.train, data.test]
-    return len(data.train) * weight.numel() >= LEAST_PIXELS and all(map(_tiles, splits)) and _kernel() is not None
+    return len(data.train) * weight.numel() >= LEAST_PIXELS and all(map(_tiles, splits)) and kernel() is not None
 
 
 class ImageLogisticTask(LinearTask):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        train = _tiles(self.data.train)
+        train, test = _tiles(self.data.train), None if self.data.test is None else _tiles(self.data.test)
         assert train is not None
-        self._train, self._test = train, None if self.data.test is None else _tiles(self.data.test)
-        self._chosen = [np.ascontiguousarray(share, dtype=np.int64) for share in self.shares]
-        self._measured_at = b""
-        self._measured: list[tuple[float, Tensor]] = []
+        self._train, self._test = train, test and test.choose(slice(None))
+        self._chosen = [train.choose(share) for share in self.shares]
+        self._tiled = np.zeros(len(train.order), np.float32)
+        self._tiled_at = self._tiled.ctypes.data
+        self._weights = b""
+        # By worker, at those weights: the summed loss, and the summed gradient in tiled order.
+        self._losses: dict[int, float] = {}
+        self._sums = np.zeros((len(self.shares), len(train.order)), np.float32)
+        self._sums_at = self._sums.ctypes.data
 
     def gradient(self, worker: int, weights: Tensor, round: int) -> tuple[float, Tensor]:
-        if self._measured and weights.detach().numpy().tobytes() == self._measured_at:
-            loss, gradient = self._measured[worker - 1]
-            return loss, gradient.clone()
-        return self._gradients(self._tiled(weights), [self._chosen[worker - 1]])[0]
+        self._move_to(weights)
+        count = self._chosen[worker - 1].count
+        return self._differentiate(worker - 1) / count, self._untiled(self._sums[worker - 1], count)
+
+    def full_gradient(self, weights: Tensor, round: int, known: Mapping[int, Tensor]) -> Tensor:
+        self._move_to(weights)
+        for index in range(len(self._chosen)):
+            self._differentiate(index)
+        return self._untiled(self._sums.sum(axis=0), len(self.data.train))
 
     def measure(self, weights: Tensor) -> tuple[float | None, float | None]:
-        tiled = self._tiled(weights)
+        self._move_to(weights)
         if self.gradients_follow:
-            self._measured_at = weights.detach().numpy().tobytes()
-            self._measured = self._gradients(tiled, self._chosen)
-            losses = [loss for loss, _ in self._measured]
+            loss = sum(map(self._differentiate, range(len(self._chosen))))
         else:
-            losses = [self._score(self._train, chosen, tiled).loss / len(chosen) for chosen in self._chosen]
-        loss = sum(loss * len(chosen) for loss, chosen in zip(losses, self._chosen, strict=True)) / len(self.data.train)
-        if self._test is None:
-            return loss, None
-        return loss, self._score(self._test, self._test.everything, tiled).correct / len(self._test.everything)
+            loss = sum(chosen.score(self._tiled_at, None).loss for chosen in self._chosen)
+        accuracy = None if self._test is None else self._test.score(self._tiled_at, None).correct / self._test.count
+        return loss / len(self.data.train), accuracy
 
-    def _tiled(self, weights: Tensor) -> NDArray[np.float32]:
-        return np.divide(weights.detach().numpy()[self._train.order], _WHITE, dtype=np.float32)
+    def _move_to(self, weights: Tensor) -> None:
+        values = weights.numpy(force=True)
+        if (key := values.tobytes()) != self._weights:
+            self._weights = key
+            self._losses.clear()
+            np.divide(values[self._train.order], _WHITE, out=self._tiled)
 
-    def _gradients(self, tiled: NDArray[np.float32], shares: list[NDArray[np.int64]]) -> list[tuple[float, Tensor]]:
-        sums = np.zeros((len(shares), len(tiled)), np.float32)
-        first, stride = sums.ctypes.data, sums.strides[0]
-        losses = [
-            self._score(self._train, chosen, tiled, first + index * stride).loss / len(chosen)
-            for index, chosen in enumerate(shares)
-        ]
-        means = sums.take(self._train.places, axis=1) / np.float32([[_WHITE * len(chosen)] for chosen in shares])
-        return list(zip(losses, torch.from_numpy(means).unbind(), strict=True))
+    def _differentiate(self, index: int) -> float:
+        if index not in self._losses:
+            self._sums[index] = 0
+            self._losses[index] = (
+                self._chosen[index].score(self._tiled_at, self._sums_at + index * self._tiled.nbytes).loss
+            )
+        return self._losses[index]
 
-    @staticmethod
-    def _score(tiles: _Tiles, chosen: NDArray[np.int64], tiled: NDArray[np.float32], sums: int | None = None) -> Any:
-        return _kernel()(tiles.pointers, chosen.ctypes.data, len(chosen), tiled.ctypes.data, sums)
+    def _untiled(self, sums: NDArray[np.float32], count: int) -> Tensor:
+        return torch.from_numpy(sums[self._train.places] / np.float32(_WHITE * count))

@@ -95,6 +95,14 @@ class Task:
             gradient = torch.cat([gradient, layout.difference(weights, layout.read())[layout.trainable :]])
         return total, gradient
 
+    def full_gradient(self, weights: Tensor, round: int, known: Mapping[int, Tensor]) -> Tensor:
+        """The gradient over all samples. `known` has those of some workers, which are not computed again."""
+        total = torch.zeros_like(weights)
+        for worker in range(1, len(self.shares) + 1):
+            own = known[worker] if worker in known else self.gradient(worker, weights, round)[1]
+            total.add_(own, alpha=self.samples(worker))
+        return total / len(self.data.train)
+
     def step(self, weights: Tensor, gradient: Tensor, learning_rate: float) -> Tensor:
         """One step of gradient descent. Buffers move by their whole change, whatever the rate."""
         trainable = self.layout.trainable

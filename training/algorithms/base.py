@@ -65,7 +65,7 @@ class Algorithm:
 
     def send_model(self, node: Node, weights: Tensor, to: int | Iterable[int], round: int) -> Sent:
         """Send the weights as they are now; a worker finds them in its message's `payload`."""
-        return node.send(weights.clone(), to, size_bytes=self._model_bytes, round=round)
+        return self._share(node, weights.clone(), to, round)
 
     def send_update(self, node: Node, compute: Compute, round: int) -> Sent:
         """Send, through the codec, the loss and vector that `compute` returns.
@@ -135,6 +135,10 @@ class Algorithm:
             max_samples=max_samples,
         )
         return loss, task.layout.difference(trained, weights)
+
+    def _share(self, node: Node, weights: Tensor, to: int | Iterable[int], round: int) -> Sent:
+        """`send_model` without its copy, for algorithms that never change weights in place."""
+        return node.send(weights, to, size_bytes=self._model_bytes, round=round)
 
     def _encode(self, compute: Compute) -> tuple[float, Encoded]:
         loss, values = self._computed_by(compute)

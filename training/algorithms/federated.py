@@ -1,7 +1,6 @@
 """What FedAvg, FedProx, FedAsync and FedBuff share: local training, and noticing that nobody answers."""
 
 import functools
-from collections.abc import Iterable
 
 from torch import Tensor
 
@@ -28,10 +27,6 @@ class Federated(Algorithm):
         rate = local.learning_rate or (self.task.default_learning_rate() if local.optimizer == "sgd" else None)
         options = local.optimizer_options | ({} if rate is None else {"lr": rate})
         return choose_optimizer(local.optimizer, options, self.task.layout.parameters)
-
-    def _share(self, node: Node, weights: Tensor, to: int | Iterable[int], round: int) -> Sent:
-        """`send_model` without its copy, since these algorithms never change weights in place."""
-        return node.send(weights, to, size_bytes=self._model_bytes, round=round)
 
     def _work_samples(self, worker: int) -> int:
         return self._local.epochs * self.task.samples(worker)

@@ -12,6 +12,7 @@ from collections.abc import Generator
 from typing import Any
 
 import simpy
+import torch
 from torch import Tensor
 
 from gradwave.harness.messages import Message, Sent
@@ -45,7 +46,7 @@ class WindowedGd(Algorithm):
             updates: dict[tuple[int, int], Update] = {}
             while True:
                 round += 1
-                model = self.send_model(node, weights, lacking, first_round)
+                model = self._share(node, weights, lacking, first_round)
                 yield model.done()
                 opened_s, had = node.now_s, len(usable)
                 stale = yield from self._window(node, first_round, usable)
@@ -77,8 +78,8 @@ class WindowedGd(Algorithm):
                 if ends and updates:
                     # In a fixed order, so that the rounding does not depend on who arrived first.
                     gradient = self.mean(updates[key] for key in sorted(updates))
-                    norm = gradient[: task.layout.trainable].norm().item()
-                    noise = self._noise(node, weights, gradient, first_round, round)
+                    norm = torch.linalg.vector_norm(gradient[: task.layout.trainable]).item()
+                    noise = self._noise(weights, gradient, first_round, round)
                     weights = task.step(weights, gradient, learning_rate)
                 for message in usable.values() if ends else ():
                     node.use(message)
@@ -128,18 +129,14 @@ class WindowedGd(Algorithm):
         values[self.task.layout.trainable :] = 0
         return dataclasses.replace(update, values=values)
 
-    def _noise(self, node: Node, weights: Tensor, received: Tensor, first_round: int, round: int) -> float | None:
+    def _noise(self, weights: Tensor, received: Tensor, first_round: int, round: int) -> float | None:
         """The squared distance of the received mean from the full gradient at the same weights (eq. 6)."""
         measure = self.settings.measure
         if not (measure.gradient_noise and measure.every and round % measure.every == 0):
             return None
-        task = self.task
-        full = self.mean(
-            Update(gradient, task.samples(id), loss)
-            for id in node.workers
-            for loss, gradient in [self._computed.get((first_round, id)) or task.gradient(id, weights, first_round)]
-        )
-        return (full - received)[: task.layout.trainable].square().sum().item()
+        known = {worker: gradient for (of, worker), (_, gradient) in self._computed.items() if of == first_round}
+        error = (self.task.full_gradient(weights, first_round, known) - received)[: self.task.layout.trainable]
+        return error.dot(error).item()
 
     def _gradient(self, worker: int, weights: Tensor, round: int) -> tuple[float, Tensor]:
         """Kept for the iteration, since the noise needs again the gradients that arrived."""
