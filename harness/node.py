@@ -175,7 +175,8 @@ class Node:
     def close_task(self, task: str | None, reason: str) -> None:
         """End one task of several. The run ends with the last."""
         track = self._runtime.recorder.tracks[task]
-        track.stop_reason = track.stop_reason or reason
+        if not track.stop_reason:
+            track.stop_reason, track.time_s = reason, self.now_s
         if not self.open_tasks:
             self._runtime.finish(reason)
 

@@ -9,6 +9,7 @@ from gradwave.harness.recorder import Row
 from gradwave.harness.runtime import Runtime
 from gradwave.harness.states import unprofiled_models
 
+_ROUND_COLUMNS = ("round", "updated", "time_s", "loss", "accuracy", "received", "queue_packets")
 _MOST_NAMED = 10
 
 
@@ -20,7 +21,7 @@ def tables_of(runtime: Runtime) -> dict[str, Columns]:
             row["energy_j"] = row["radio_energy_j"] + row["compute_energy_j"]
     return {
         "runs": _columns(_run_rows(runtime, workers, accounts[SERVER])),
-        "rounds": _columns(runtime.recorder.rounds),
+        "rounds": _columns(runtime.recorder.rounds) or {name: [] for name in _ROUND_COLUMNS},
         "transfers": runtime.ledger.columns(with_task=None not in runtime.recorder.tracks),
         "workers": _columns(workers),
     }
@@ -66,7 +67,7 @@ def _run_rows(runtime: Runtime, workers: list[Row], server: Row) -> list[Row]:
             "stop_reason": track.stop_reason or runtime.stop_reason,
             "rounds": track.rounds,
             "updates": track.updates,
-            "time_s": time_s,
+            "time_s": track.time_s if track.stop_reason else time_s,
             "loss": loss,
             "accuracy": accuracy,
         }

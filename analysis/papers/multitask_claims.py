@@ -64,12 +64,12 @@ def predictions(trials: pd.DataFrame, lead: str) -> list[Claim]:
 
 def shared_channel(trials: pd.DataFrame) -> list[Claim]:
     return [
-        _positive(f"Shared channel: med-shared beats MED on {name} ({unit} gained)", gain(trials, metric, SHARED, MED))
+        _positive(f"Shared links: med-shared beats MED on {name} ({unit} gained)", gain(trials, metric, SHARED, MED))
         for metric, (_, name, unit) in _WORDS.items()
     ]
 
 
-def on_wifi(cycles: pd.DataFrame) -> list[Claim]:
+def on_wifi(cycles: pd.DataFrame, trials: pd.DataFrame) -> list[Claim]:
     """A cycle's tasks share the channel, and the schemes its states, so each cycle counts once."""
     return [
         Claim.judge(
@@ -77,5 +77,8 @@ def on_wifi(cycles: pd.DataFrame) -> list[Claim]:
             mean_interval(unhalted(cycles).groupby("round")["ratio"].mean()),
             at_least=1 - WORST_ERROR,
             at_most=1 + WORST_ERROR,
-        )
+        ),
+        _positive(
+            "Wi-Fi: med-shared beats MED on training time (s gained)", gain(trials, "training_time_s", SHARED, MED)
+        ),
     ]

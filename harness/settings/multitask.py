@@ -7,19 +7,31 @@ from pydantic import Field
 from gradwave.harness.errors import InputError
 from gradwave.harness.references import Reference
 from gradwave.harness.settings.algorithms import AlgorithmSettings
-from gradwave.harness.settings.base import Count, Duration, PerWorker, Whole, check_length, spread
+from gradwave.harness.settings.base import (
+    AS_LABEL,
+    Count,
+    Duration,
+    Options,
+    PerWorker,
+    Whole,
+    check_length,
+    own,
+    spread,
+)
 from gradwave.harness.settings.task import TaskSettings
 
 if TYPE_CHECKING:
     from gradwave.harness.settings.run import RunSettings
 
 DEFAULT_CYCLES = 5
+MOST_SHARED_WORKERS = 50
+"""The search of `med-shared` would take minutes beyond this."""
 
 LearningRate = Annotated[float, Field(gt=0, le=1e30)]
 
 
 class SharedTaskSettings(TaskSettings):
-    """One of `[[tasks]]`. It takes the keys of `[task]` too, and what `[task]` sets holds for all."""
+    """One of `[[tasks]]`. It takes the keys of `[task]` too, and that table gives the defaults for all."""
 
     name: Annotated[str, Field(min_length=1, max_length=100)] | None = None
     """Its value in the `task` column. By default its model's name, or `task-1` and so on for your own model."""
@@ -30,7 +42,7 @@ class SharedTaskSettings(TaskSettings):
     deadline_s: Duration = 60.0
     """From the start of a cycle (T)."""
     cycles: Count | None = None
-    """Global update cycles. By default `stop.rounds`, or else 5."""
+    """Global update cycles. By default `[stop]` decides; where that sets no limit, 5."""
     learning_rate: LearningRate | None = None
     """In place of `algorithm.learning_rate`."""
     sample_bytes: Annotated[Count, Field(le=10**9)] | None = None
@@ -63,8 +75,10 @@ class MultitaskSettings(AlgorithmSettings):
     """A worker checks the deadline every so many batches, and stops once it has passed. With 0 it never stops."""
     timeout_factor: Annotated[float, Field(ge=1, le=1e6)] = 3.0
     """The server gives up on an update after this many times its task's deadline."""
-    optimizer: Literal["adam", "sgd"] = "adam"
-    """A worker starts it afresh in each cycle."""
+    optimizer: Annotated[str | Reference, own("sgd", "adam", "adamw"), AS_LABEL] = "adam"
+    """`sgd`, `adam`, `adamw`, or your own. A worker starts it afresh in each cycle."""
+    optimizer_options: Options = {}
+    """Keyword arguments for the optimizer, such as `{momentum = 0.9}`."""
     learning_rate: LearningRate = 1e-3
     """For the tasks that have none of their own."""
     batch_size: Count = 32
@@ -72,8 +86,12 @@ class MultitaskSettings(AlgorithmSettings):
 
     def settle(self, run: "RunSettings") -> None:
         check_length("algorithm.price", self.price, run.workers.count)
+        if "lr" in self.optimizer_options:
+            raise InputError("algorithm.optimizer_options: give `lr` as algorithm.learning_rate")
         if not self.reassign and self.scheme != "mmtt-ideal":
             raise InputError(f'algorithm.reassign: "{self.scheme}" allocates once; remove it, or use "mmtt-ideal"')
+        if self.scheme == "med-shared" and run.workers.count > MOST_SHARED_WORKERS:
+            raise InputError(f'algorithm.scheme: "med-shared" takes at most {MOST_SHARED_WORKERS} workers; use "med"')
         for key in run.messages.changed(*(key for key in type(run.messages).model_fields if key != "size_bytes")):
             raise InputError(f'messages.{key}: not available with algorithm.kind = "multitask"; remove it')
         if getattr(run.network, "on_loss", None) == "partial":
@@ -82,11 +100,13 @@ class MultitaskSettings(AlgorithmSettings):
             run.tasks = [SharedTaskSettings(**dict(run.task))]
         if not run.tasks:
             raise InputError("tasks: the list is empty; add a [[tasks]] table")
+        limited = run.stop.changed("rounds", "updates", "time_s", "loss", "accuracy")
         for index, task in enumerate(run.tasks):
             task.name = task.name or (f"task-{index + 1}" if isinstance(task.model, Reference) else task.model)
-            task.cycles = task.cycles or run.stop.rounds or DEFAULT_CYCLES
+            task.cycles = task.cycles or (None if limited else DEFAULT_CYCLES)
             _check_task(f"tasks[{index}]", task, run.tasks[:index])
-        run.stop.rounds = run.stop.rounds or max(task.cycles or 0 for task in run.tasks)
+        if all(task.cycles for task in run.tasks):
+            run.stop.rounds = run.stop.rounds or max(task.cycles or 0 for task in run.tasks)
 
 
 def _check_task(key: str, task: SharedTaskSettings, earlier: list[SharedTaskSettings]) -> None:

@@ -13,6 +13,7 @@ from gradwave.harness.settings.parse import parse
 MAX_FILE_BYTES = 1_000_000
 STRESSOR_SIDE = 900
 """The paper's busy learners multiply, or download, square float32 matrices of this side."""
+STRESSOR_BYTES = 4 * STRESSOR_SIDE**2
 
 SampleTime = Annotated[float, Field(ge=0, le=1e6)]
 
@@ -49,7 +50,7 @@ def _jetson_nano() -> Profile:
         states=[
             DeviceState(name="idle", **free),
             DeviceState(name="training", sample_time_s=1 / (500 * 0.5)),
-            DeviceState(name="downloading", **free, download_bytes=4 * STRESSOR_SIDE**2),
+            DeviceState(name="downloading", **free, download_bytes=STRESSOR_BYTES),
         ]
     )
 
@@ -73,6 +74,7 @@ def _read_table(source: str, folder: Path) -> dict[str, Any]:
         path = folder / Path(source).expanduser()
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"there is no profile {path}; `gradwave profile` writes one")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        raw = path.read_bytes()
+        return tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
     except (OSError, RuntimeError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise ValueError(f"cannot read {source} as TOML: {error}") from None

@@ -40,6 +40,8 @@ KINDS: dict[str, dict[str, type[Section]]] = {
 }
 """The sections whose keys depend on their `kind`. The first kind is the default."""
 
+_SHARED_TASK_KEYS = SharedTaskSettings.model_fields.keys() - TaskSettings.model_fields.keys()
+
 STUDY_KEYS = ("repetitions", "first_repetition", "sweep", "cases")
 
 
@@ -79,10 +81,16 @@ class RunSettings(Section):
     @model_validator(mode="before")
     @classmethod
     def _share_task_keys(cls, table: Any) -> Any:
-        """What `[task]` sets holds for each of `[[tasks]]`, so that one override or sweep reaches them all."""
+        """Under `multitask`, `[task]` gives the defaults of `[[tasks]]`, so that one override reaches them all."""
         match table:
-            case {"task": dict(common), "tasks": list(tasks)}:
-                return {**table, "tasks": [common | task if isinstance(task, dict) else task for task in tasks]}
+            case {"algorithm": {"kind": "multitask"}, "task": dict(common)}:
+                tasks = table.get("tasks", [{}])
+                if not isinstance(tasks, list) or not all(isinstance(task, dict) for task in tasks):
+                    return table
+                for key, value in common.items():
+                    _check_reaches_a_task(key, value, tasks)
+                plain = {key: value for key, value in common.items() if key not in _SHARED_TASK_KEYS}
+                return {**table, "task": plain, "tasks": [common | task for task in tasks]}
         return table
 
     @field_validator("algorithm", "network", mode="before")
@@ -127,6 +135,16 @@ class RunSettings(Section):
     def references(self) -> dict[str, Reference]:
         """The user's files and live objects, by key."""
         return dict(_references("", self))
+
+
+def _check_reaches_a_task(key: str, value: object, tasks: list[dict[str, Any]]) -> None:
+    def differs(other: object) -> bool:
+        return isinstance(value, str | int | float) and isinstance(other, str | int | float) and value != other
+
+    # Stored settings spell out the defaults.
+    default = getattr(TaskSettings.model_fields.get(key), "default", None)
+    if tasks and (default is None or differs(default)) and all(differs(task.get(key)) for task in tasks):
+        raise InputError(f"task.{key}: each of [[tasks]] has its own; change those, as in tasks.NAME.{key}")
 
 
 def _references(key: str, value: object) -> Iterator[tuple[str, Reference]]:

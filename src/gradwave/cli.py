@@ -10,7 +10,7 @@ import typer
 
 from gradwave.harness.errors import GradwaveError
 
-COMMANDS = ("run", "report", "plan", "allocate", "reproduce", "repeat", "validate", "presets", "doctor")
+COMMANDS = ("run", "report", "plan", "allocate", "profile", "reproduce", "repeat", "validate", "presets", "doctor")
 """Each is the function of its name in the module of its name, under `gradwave.commands`."""
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

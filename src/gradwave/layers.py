@@ -1,6 +1,6 @@
 """How tables of settings lie on one another: the file, then a case, the swept values and `--set`."""
 
-from gradwave.harness.errors import InputError
+from gradwave.harness.errors import InputError, suggest
 from gradwave.harness.settings.run import KINDS, schema_of
 from gradwave.reading import Table
 
@@ -52,8 +52,19 @@ def merge(lower: Table, upper: Table) -> Table:
         both = isinstance(value, dict) and isinstance(below, dict)
         if both and (key not in _WHOLE_VALUES or value.keys() < lower[key].keys()):
             value = merge(lower[key], value)
+        elif key == "tasks" and isinstance(value, dict) and isinstance(below, list):
+            value = _merge_by_name(below, value)
         merged[key] = value
     return merged
+
+
+def _merge_by_name(tasks: list[Table], changes: Table) -> list[Table]:
+    """`tasks.NAME.deadline_s` reaches one of `[[tasks]]`."""
+    names = [str(task.get("name", task.get("model"))) if isinstance(task, dict) else "" for task in tasks]
+    for name, change in changes.items():
+        if name not in names or not isinstance(change, dict):
+            raise InputError(f"tasks.{name}: write tasks.NAME.KEY with a task's name; {suggest(name, names)}")
+    return [merge(task, changes[name]) if name in changes else task for name, task in zip(names, tasks, strict=True)]
 
 
 def overlay(lower: Table, upper: Table, notices: dict[str, None]) -> Table:

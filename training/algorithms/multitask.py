@@ -18,12 +18,13 @@ from gradwave.harness.runtime import BuildNetwork
 from gradwave.harness.seeds import Seeds
 from gradwave.harness.settings.multitask import MultitaskSettings
 from gradwave.harness.settings.run import RunSettings
-from gradwave.training.algorithms.multitask_benchmark import benchmark
+from gradwave.training.algorithms.multitask_benchmark import Benchmark
 from gradwave.training.algorithms.multitask_jobs import Job
 from gradwave.training.algorithms.multitask_plans import Part, Planner
 
 NOTICE_BYTES = 64
 """What a worker sends in place of a model that it had no time to train."""
+_CYCLES_FORESEEN = 100
 
 
 @dataclass
@@ -54,8 +55,17 @@ class Multitask:
         self._metrics: dict[str, list[dict[str, float]]] = {job.name: [] for job in self._jobs}
 
     def rehearse(self, build_network: BuildNetwork) -> None:
-        scores = benchmark(self._settings, self._seeds, self._jobs, build_network)
-        self._planner = Planner(self._settings, self._seeds, self._jobs, scores)
+        bench = Benchmark(self._settings, self._seeds, self._jobs, build_network)
+        scores, capacity = bench.scores(), bench.capacity_bytes_per_s() if self._own.scheme == "med-shared" else None
+        self._planner = Planner(self._settings, self._seeds, self._jobs, scores, capacity)
+        if not self._own.best_effort:  # So that an infeasible cycle shows now, and not after hours of training.
+            for number in range(1, 1 + self._certain_cycles()):
+                if tasks := tuple(job.name for job in self._jobs if (job.settings.cycles or number) >= number):
+                    self._planner.plan(number, tasks)
+
+    def _certain_cycles(self) -> int:
+        stop = self._settings.stop
+        return 1 if stop.changed("updates", "time_s", "loss", "accuracy") else min(stop.rounds or 1, _CYCLES_FORESEEN)
 
     def server(self, node: Node) -> Process:
         if unreached := sorted(set(node.workers) - set(self._planner.workers)):
@@ -99,7 +109,9 @@ class Multitask:
         if plan.deadline_stretch > 1:
             node.note("No allocation met the deadlines in some cycles; deadline_stretch says by how much.")
         if plan.gap:
-            node.note("An allocation is not proven optimal. If algorithm.time_limit_s cut it short, a rerun may differ.")
+            node.note(
+                "An allocation is not proven optimal. If algorithm.time_limit_s cut it short, a rerun may differ."
+            )
         cycles = {}
         for task in tasks:
             job, own = self.learners[task], {part.worker: part for part in parts if part.task == task}

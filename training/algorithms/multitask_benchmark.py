@@ -34,43 +34,73 @@ class Scores:
     Attributes:
         bytes_per_s: b. A worker whose messages were lost has none.
         shards_per_s: c, for one epoch, by task.
-        capacity_bytes_per_s: Of all links at once, where the scheme needs it.
     """
 
     bytes_per_s: dict[int, float] = field(default_factory=dict)
     shards_per_s: dict[int, dict[str, float]] = field(default_factory=dict)
+
+
+@dataclass
+class _Measured:
+    inputs: str = ""
+    scores: list[Scores] | None = None
     capacity_bytes_per_s: float | None = None
 
 
-_latest: dict[str, list[Scores]] = {}
+_latest = _Measured()
 """Points that differ in their scheme alone share a benchmark, which on Wi-Fi costs as much as two cycles."""
 
 
-def benchmark(settings: RunSettings, seeds: Seeds, jobs: Sequence[Job], build_network: BuildNetwork) -> list[Scores]:
-    """The scores in each state of the profile; a steady device has one state."""
-    own = settings.algorithm
-    assert isinstance(own, MultitaskSettings)
-    shared = own.scheme == "med-shared"
-    inputs = [
-        settings.model_dump(exclude={"algorithm", "stop", "measure"}),
-        [reference.fingerprint for reference in settings.references().values()],
-        [seeds.seed, seeds.repetition, own.benchmark_shards, shared, settings.stop.stall_s],
-    ]
-    if (key := json.dumps(inputs)) not in _latest:
-        scores: list[Scores] = []
-        by_download: dict[int, Scores] = {}
-        profile = settings.workers.profile
-        states: Sequence[DeviceState | None] = profile.states if profile else [None]
-        for state in states:
-            # States that download alike have the same links.
-            twin = by_download.get(download_bytes := state.download_bytes if state else 0)
-            trial = _Trial(jobs, own.benchmark_shards, tries_links=twin is None, tries_channel=shared and not scores)
-            _simulate(trial, _held_in(state, settings), seeds, build_network)
-            trial.scores.bytes_per_s = by_download.setdefault(download_bytes, trial.scores).bytes_per_s
-            scores.append(trial.scores)
-        _latest.clear()
-        _latest[key] = scores
-    return _latest[key]
+class Benchmark:
+    def __init__(self, settings: RunSettings, seeds: Seeds, jobs: Sequence[Job], build_network: BuildNetwork) -> None:
+        global _latest
+        assert isinstance(settings.algorithm, MultitaskSettings)
+        self._settings, self._seeds, self._jobs, self._build_network = settings, seeds, jobs, build_network
+        self._shards = settings.algorithm.benchmark_shards
+        inputs = json.dumps(
+            [
+                settings.model_dump(exclude={"algorithm", "stop", "measure"}),
+                [reference.fingerprint for reference in settings.references().values()],
+                [seeds.seed, seeds.repetition, self._shards, settings.stop.stall_s],
+            ]
+        )
+        self._measured = _latest = _latest if _latest.inputs == inputs else _Measured(inputs)
+
+    def scores(self) -> list[Scores]:
+        """In each state of the profile; a steady device has one state."""
+        if self._measured.scores is None:
+            profile = self._settings.workers.profile
+            states: Sequence[DeviceState | None] = profile.states if profile else [None]
+            by_download: dict[int, Scores] = {}
+            scores = []
+            for state in states:
+                # States that download alike have the same links.
+                download_bytes = state.download_bytes if state else 0
+                trial = _Trial(self._jobs, self._shards, tries_links=download_bytes not in by_download)
+                self._simulate(trial, state)
+                trial.scores.bytes_per_s = by_download.setdefault(download_bytes, trial.scores).bytes_per_s
+                scores.append(trial.scores)
+            self._measured.scores = scores
+        return self._measured.scores
+
+    def capacity_bytes_per_s(self) -> float:
+        """Of all links at once."""
+        if self._measured.capacity_bytes_per_s is None:
+            trial = _ChannelTrial(self._jobs, self._shards, tries_links=False)
+            self._simulate(trial, DeviceState(name="idle", sample_time_s=0))
+            self._measured.capacity_bytes_per_s = trial.bytes_per_s
+        return self._measured.capacity_bytes_per_s
+
+    def _simulate(self, trial: "_Trial", state: DeviceState | None) -> None:
+        settings = _held_in(state, self._settings)
+        with contextlib.closing(self._build_network(settings, self._seeds)) as network:
+            runtime = Runtime(settings, self._seeds, network, trial)
+            runtime.run()
+        if runtime.stop_reason != "finished":
+            raise InputError(
+                "network: it jams while the workers are benchmarked; lower its load, bring them all in reach, "
+                "or raise stop.stall_s"
+            )
 
 
 def _held_in(state: DeviceState | None, settings: RunSettings) -> RunSettings:
@@ -84,22 +114,14 @@ def _held_in(state: DeviceState | None, settings: RunSettings) -> RunSettings:
     return settings.model_copy(update=changes)
 
 
-def _simulate(trial: "_Trial", settings: RunSettings, seeds: Seeds, build_network: BuildNetwork) -> None:
-    with contextlib.closing(build_network(settings, seeds)) as network:
-        runtime = Runtime(settings, seeds, network, trial)
-        runtime.run()
-    if runtime.stop_reason != "finished":
-        raise InputError("network: it jams while the workers are benchmarked; lower its load, or raise stop.stall_s")
-
-
 class _Trial:
     """Each worker trains on a subset of every task, and moves a subset and a model of the tasks' mean sizes."""
 
-    def __init__(self, jobs: Sequence[Job], shards: int, tries_links: bool, tries_channel: bool) -> None:
+    def __init__(self, jobs: Sequence[Job], shards: int, tries_links: bool) -> None:
         self.scores = Scores()
         self.learners: dict[str | None, Learner] = {}
         self._jobs, self._shards = jobs, shards
-        self._tries_links, self._tries_channel = tries_links, tries_channel
+        self._tries_links = tries_links
         self._data_bytes = round(shards * fmean(job.shard_bytes for job in jobs))
         self._model_bytes = round(fmean(job.model_bytes for job in jobs))
         self._workers: dict[int, Node] = {}
@@ -111,8 +133,6 @@ class _Trial:
     def server(self, node: Node) -> Process:
         yield node.sleep(0)
         computing = [node.spawn(self._try_speed(worker)) for worker in self._workers.values()]
-        if self._tries_channel:
-            yield from self._try_channel(node)
         for worker in self._workers.values() if self._tries_links else ():
             yield from self._try_link(node, worker)
         yield from computing
@@ -138,13 +158,17 @@ class _Trial:
         if isinstance(worker, BusyNode):
             worker.end_downloads()
 
-    def _try_channel(self, server: Node) -> Process:
-        """By uploads, which every network carries whatever its downlink."""
-        began_s = server.now_s
+
+class _ChannelTrial(_Trial):
+    """All workers upload a subset at once. Every network carries uploads, whatever its downlink."""
+
+    bytes_per_s = 0.0
+
+    def server(self, node: Node) -> Process:
+        yield node.sleep(0)
         sent = [worker.send(None, size_bytes=self._data_bytes, round=0) for worker in self._workers.values()]
         yield from (one.done() for one in sent)
-        arrived = max(1, sum(not one.lost for one in sent))
-        self.scores.capacity_bytes_per_s = arrived * self._data_bytes / _since(began_s, server)
+        self.bytes_per_s = max(1, sum(not one.lost for one in sent)) * self._data_bytes / _since(0, node)
 
 
 def _since(began_s: float, node: Node) -> float:

@@ -14,8 +14,9 @@ from gradwave.harness.settings.multitask import MultitaskSettings, SharedTaskSet
 from gradwave.harness.settings.run import RunSettings
 from gradwave.training.build import build_task
 from gradwave.training.layout import Layout
-from gradwave.training.local import MakeOptimizer, train_locally
+from gradwave.training.local import train_locally
 from gradwave.training.models import build_model
+from gradwave.training.optimizers import choose_optimizer
 from gradwave.training.task import Task
 
 _BYTE_IMAGES = ("digits", "mnist", "fashion-mnist")
@@ -43,9 +44,17 @@ class Job:
                 self._task = task = build_task(settings, 1, seeds)
             except InputError as error:
                 raise InputError(f"{error} (in task {self.name!r})") from None
-            samples, model_bytes, example = len(task.data.train), task.layout.size_bytes, task.data.train.batch(slice(1))
+            samples, model_bytes, example = (
+                len(task.data.train),
+                task.layout.size_bytes,
+                task.data.train.batch(slice(1)),
+            )
             sample_bytes = example[0].numel() + 1 if settings.dataset in _BYTE_IMAGES else _size_bytes(example)
             self._order = seeds.generator("shards").permutation(samples)
+            if task.trains:
+                own = self._algorithm
+                options = own.optimizer_options | {"lr": settings.learning_rate or own.learning_rate}
+                self._optimizer = choose_optimizer(own.optimizer, options, task.layout.parameters)
         if samples < settings.shards:
             raise InputError(f"tasks.shards: {self.name!r} has only {samples} samples; ask for fewer shards")
         self.shard_samples = samples // settings.shards
@@ -62,7 +71,7 @@ class Job:
             self._task,
             self._task.data.train.take(chosen),
             weights,
-            optimizer=optimizer_of(self._algorithm, self.settings.learning_rate),
+            optimizer=self._optimizer,
             epochs=self.settings.epochs,
             batch_size=self._algorithm.batch_size,
             draws=draws,
@@ -80,11 +89,6 @@ class Job:
 
     def export(self, weights: Tensor) -> bytes | None:
         return self._task.export(weights) if self._task else None
-
-
-def optimizer_of(algorithm: MultitaskSettings, learning_rate: float | None = None) -> MakeOptimizer:
-    kind = torch.optim.Adam if algorithm.optimizer == "adam" else torch.optim.SGD
-    return functools.partial(kind, lr=learning_rate or algorithm.learning_rate)
 
 
 def _needs_no_files(settings: SharedTaskSettings) -> bool:

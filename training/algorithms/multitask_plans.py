@@ -44,7 +44,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Plan:
-    """
+    """An allocation, as a scheme gives it.
+
     Attributes:
         deadline_stretch: The factor by which a best effort lengthened the deadlines; otherwise 1.
         gap: How far from the optimum the allocation may be, as a share; 0 when proven optimal.
@@ -68,12 +69,22 @@ class Planner:
         workers: Those that the benchmark reached.
     """
 
-    def __init__(self, settings: RunSettings, seeds: Seeds, jobs: Sequence[Job], scores: Sequence[Scores]) -> None:
+    def __init__(
+        self,
+        settings: RunSettings,
+        seeds: Seeds,
+        jobs: Sequence[Job],
+        scores: Sequence[Scores],
+        capacity_bytes_per_s: float | None,
+    ) -> None:
         assert isinstance(settings.algorithm, MultitaskSettings)
         self._own, self._scores, count = settings.algorithm, scores, settings.workers.count
+        self._capacity_bytes_per_s, self._repetition = capacity_bytes_per_s, seeds.repetition
         self.workers = [id for id in range(1, count + 1) if all(id in one.bytes_per_s for one in scores)]
         if not self.workers:
-            raise InputError("network: every worker lost messages in the benchmark; bring them in reach, or repair losses")
+            raise InputError(
+                "network: every worker lost messages in the benchmark; bring them in reach, or repair losses"
+            )
         devices = enumerate(build_devices(settings, seeds))
         self._changing = {id: device for id, device in devices if isinstance(device, ChangingDevice)}
         self._prices = (
@@ -102,7 +113,8 @@ class Planner:
             try:
                 self._plans[cycle, tasks] = self._solve(cycle, tasks)
             except allocation.InfeasibleError as error:
-                raise InputError(f"cycle {cycle} is {str(error).rstrip('.')}; {_FIXES[error.constraint]}") from None
+                where = f"cycle {cycle} of repetition {self._repetition}"
+                raise InputError(f"{where} is {str(error).rstrip('.')}; {_FIXES[error.constraint]}") from None
             self._first.setdefault(tasks, self._plans[cycle, tasks])
         return self._plans[cycle, tasks]
 
@@ -134,10 +146,9 @@ class Planner:
         if not own.reassign and tasks in self._first:
             kept = {share.learner: share.task for share in self._first[tasks].shares}
         found = allocation.solve(instance, assignment=kept, best_effort=own.best_effort, time_limit_s=own.time_limit_s)
-        if own.scheme != "med-shared":
+        if self._capacity_bytes_per_s is None:
             return Plan(found.shares, found.deadline_stretch, found.gap)
-        assert self._scores[0].capacity_bytes_per_s is not None
-        shared = allocation.solve_shared(instance, self._scores[0].capacity_bytes_per_s, start=found)
+        shared = allocation.solve_shared(instance, self._capacity_bytes_per_s, start=found)
         return Plan(shared.shares, found.deadline_stretch, found.gap, shared.start_s)
 
     def _as_in(self, cycle: int, tasks: tuple[str, ...]) -> allocation.Instance:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gradwave.analysis.papers import multitask_claims, multitask_figures, multitask_tables
-from gradwave.analysis.papers.multitask_testbed import IDEAL, LEARNERS, SCHEMES, SHARED
+from gradwave.analysis.papers.multitask_testbed import IDEAL, LEARNERS, MED, SCHEMES, SHARED
 from gradwave.analysis.statistics import Claim
 from gradwave.experiment import PRESETS
 from gradwave.harness.errors import GradwaveError
@@ -34,14 +34,19 @@ _WIFI: Table = {"kind": "wifi", "standard": "802.11ac", "channel_width_hz": 40e6
 class _Size:
     trials: int
     fit_steps: int
+    wifi_pairs: int
 
 
-_FULL = _Size(trials=40, fit_steps=3)
-_QUICK = _Size(trials=4, fit_steps=1)
+_FULL = _Size(trials=40, fit_steps=3, wifi_pairs=6)
+_QUICK = _Size(trials=4, fit_steps=1, wifi_pairs=2)
 
 
 def reproduce(folder: PaperFolder) -> None:
     folder.conclude([*_on_links(folder), *_on_wifi(folder)])
+
+
+def _size(folder: PaperFolder) -> _Size:
+    return _QUICK if folder.quick else _FULL
 
 
 def _preset() -> Table:
@@ -96,7 +101,7 @@ def _fit(folder: PaperFolder, name: str, reassign: bool) -> tuple[int, int]:
         return round(mbps[0] * factors[0]), round(mbps[1] * factors[1])
 
     guess = _FIRST_GUESS_MBPS
-    for _ in range((_QUICK if folder.quick else _FULL).fit_steps):
+    for _ in range(_size(folder).fit_steps):
         slopes = [errors(scaled(guess, factors)) - errors(guess) for factors in _PROBE ** np.eye(2)]
         probes = np.linalg.lstsq(np.transpose(slopes), -errors(guess), rcond=None)[0]
         guess = scaled(guess, _PROBE ** probes.clip(-2, 2))
@@ -111,7 +116,7 @@ def _trials(
     folder: PaperFolder, name: str, mbps: tuple[int, int], schemes: Sequence[str], reassign: bool
 ) -> pd.DataFrame:
     """For each number of learners, the first draws that are feasible for all these schemes."""
-    wanted = (_QUICK if folder.quick else _FULL).trials
+    wanted = _size(folder).trials
     experiment = _preset() | {
         "task.train": False,
         "network": {"kind": "links", "rate_bps": 1e6 * mbps[0], "capacity_bps": 1e6 * mbps[1]},
@@ -140,7 +145,11 @@ def _on_wifi(folder: PaperFolder) -> list[Claim]:
     folder.save_table("wifi", multitask_tables.on_wifi(cycles))
     folder.save_table("wifi-cycles", cycles)
     folder.save_figure("wifi", multitask_figures.on_wifi(cycles))
-    return multitask_claims.on_wifi(cycles)
+
+    pairs = {"task.train": False, "cases": _cases([MED, SHARED]), "repetitions": _size(folder).wifi_pairs}
+    trials = multitask_tables.feasible_trials(folder.study("wifi-shared", experiment | pairs))
+    folder.save_table("wifi-shared", multitask_tables.panels(trials))
+    return multitask_claims.on_wifi(cycles, trials)
 
 
 def _small(tasks: list[Table]) -> Table:
@@ -154,5 +163,4 @@ def _small(tasks: list[Table]) -> Table:
         "messages.size_bytes": 150_000,
         "algorithm.halt_batches": 1,
         "stop.rounds": 2,
-        "measure.every": 2,
     }
