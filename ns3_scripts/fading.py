@@ -1,7 +1,6 @@
 """The fading channel in ns-3's spectrum module."""
 
 import functools
-import itertools
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -63,8 +62,11 @@ class Ns3Radio:
         ns = stock_bindings() if settings.scenario else None
         native.ResetSimulator(seeds.integer("fading") % _RUNS)
         if ns is not None:
-            self._scenario = _run_scenario(ns, settings, workers)
-            options.ownNodes, options.ownLoss = map(ns.cppyy.addressof, self._scenario[:2])
+            self._scenario = nodes, models = _run_scenario(ns, settings, workers)
+            addresses = [ns.cppyy.addressof(model.__deref__()) for model in models]
+            options.ownNodes, options.ownLoss = ns.cppyy.addressof(nodes), addresses[0]
+            if not all(native.Chain(addresses[0], following) for following in addresses[1:]):
+                raise InputError("network.scenario: it lists a model twice, or one that is chained already")
 
         self._native = native.Radio(options)
         for band in bands:
@@ -99,8 +101,8 @@ class Ns3Radio:
             self._native = None
 
 
-def _run_scenario(ns: Any, settings: FadingSettings, workers: int) -> list[Any]:
-    """The nodes, and then the chain of loss models."""
+def _run_scenario(ns: Any, settings: FadingSettings, workers: int) -> tuple[Any, list[Any]]:
+    """The nodes, and the `Ptr` of each loss model."""
     scenario, key = settings.scenario, "network.scenario"
     assert isinstance(scenario, Reference)
     nodes = ns.NodeContainer()
@@ -111,16 +113,17 @@ def _run_scenario(ns: Any, settings: FadingSettings, workers: int) -> list[Any]:
             raise InputError(f"{key}: {scenario.label} is not a function; define it as build(cell)")
         result = scenario.call(key, function, Cell(workers, settings, nodes), **settings.scenario_options)
     models = list(result) if isinstance(result, list | tuple) else [result]
-    if not models or not all(isinstance(model, ns.PropagationLossModel) and model for model in models):
+    if not models or not all(_is_loss_model(ns, model) for model in models):
         raise InputError(
             f"{key}: {scenario.label} must return an ns-3 PropagationLossModel or a list of them, "
-            "such as ns.CreateObject[ns.NakagamiPropagationLossModel]()"
+            "made as in ns.CreateObject[ns.NakagamiPropagationLossModel]()"
         )
-    for model, following in itertools.pairwise(models):
-        if model.GetNext() or [*map(ns.cppyy.addressof, models)].count(ns.cppyy.addressof(model)) > 1:
-            raise InputError(f"{key}: {scenario.label} lists a model twice, or one that is chained already")
-        model.SetNext(following)
-    return [nodes, *models]
+    return nodes, models
+
+
+def _is_loss_model(ns: Any, value: Any) -> bool:
+    """Only a `Ptr` counts: a model made without `CreateObject` lacks the defaults of its attributes."""
+    return hasattr(value, "__deref__") and bool(value) and isinstance(value.__deref__(), ns.PropagationLossModel)
 
 
 def build(settings: RunSettings, seeds: Seeds) -> FadingNetwork:

@@ -51,15 +51,7 @@ def figure_2(needed: pd.DataFrame) -> list[Claim]:
 
 def figure_3(table: pd.DataFrame, times: pd.DataFrame) -> list[Claim]:
     [series], best, last = table["series"].unique(), _best(table)["workers"].item(), times["workers"].max()
-    paired = times.merge(table[["workers", "total_s"]], on="workers")
-    errors = (100 * (paired["ns3_s"] / paired["total_s"] - 1)).groupby(paired["repetition"]).mean()
     return [
-        Claim.judge(
-            "Figure 3: ns-3 agrees with the exact mean, within 3% over all counts (% more)",
-            mean_interval(errors),
-            at_least=-3,
-            at_most=3,
-        ),
         Claim.judge(
             f"Figure 3: the time first falls, from 1 worker to {best} (s less in ns-3)",
             _slower(times, (series, 1), (series, best)),

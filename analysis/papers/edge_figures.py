@@ -123,5 +123,6 @@ def figure_9(table: pd.DataFrame) -> Figure:
     figure, panels = _figure("Figure 9: OMA and NOMA (whose lines are estimates)", 2)
     snrs, _, names = table["series"].str.partition(", ").T.to_numpy()
     for axes, (snr, own) in zip(panels, table.assign(series=names).groupby(snrs), strict=True):
-        _series(axes, own, ylim=(3, 6), title=f"Least SNR {snr}")
+        _series(axes, own, ylim=(2.6, 6), title=f"Least SNR {snr}")
+        axes.legend(loc="lower left", fontsize="small")
     return figure

@@ -65,6 +65,25 @@ ResetSimulator(unsigned long long run)
     RngSeedManager::ResetNextStreamIndex();
 }
 
+bool
+Chain(std::uintptr_t first, std::uintptr_t following)
+{
+    auto last = [](std::uintptr_t address) {
+        Ptr<PropagationLossModel> model(reinterpret_cast<PropagationLossModel*>(address));
+        while (model->GetNext())
+        {
+            model = model->GetNext();
+        }
+        return model;
+    };
+    if (last(first) == last(following))
+    {
+        return false;
+    }
+    last(first)->SetNext(reinterpret_cast<PropagationLossModel*>(following));
+    return true;
+}
+
 class Radio::Impl
 {
   public:

@@ -24,6 +24,9 @@ struct Options
 // Clears whatever an earlier run left in ns-3's globals, and chooses the random streams of the next.
 void ResetSimulator(unsigned long long run);
 
+// Adds a loss model to the end of another's chain, both by address. Returns false if that would make a loop.
+bool Chain(std::uintptr_t first, std::uintptr_t following);
+
 class Radio
 {
   public:
