@@ -53,14 +53,21 @@ def plot_curve(axes: Axes, curve: pd.DataFrame, colour: str, held: bool = False,
         band.set(facecolor=colour, alpha=0.15, linewidth=0)
 
 
-def fit_to_lines(axes: Axes, from_zero: bool = False, may_be_log: bool = False) -> None:
-    """Scale to the means: with two or three runs, a band can be many times as tall."""
+def fit_to_lines(axes: Axes, from_zero: bool = False, is_loss: bool = False) -> None:
+    """Scale to the means: with two or three runs, a band can be many times as tall.
+
+    A loss that falls far gets a logarithmic axis, and one that blows up leaves the picture.
+    """
     values = np.concatenate([[], *(np.asarray(line.get_ydata(), dtype=float) for line in axes.lines)])
     values = values[np.isfinite(values)]
     if not values.size:
         return
     low, high = float(values.min()), float(values.max())
-    if may_be_log and low > 0 and high > 10 * low:
+    if is_loss:
+        ends = np.array([np.asarray(line.get_ydata())[[0, -1]] for line in axes.lines])
+        if ends[:, 0].max() > 0 and (ends[:, 1] < ends[:, 0]).any():
+            high = min(high, 3 * ends[:, 0].max())
+    if is_loss and low > 0 and high > 10 * low:
         axes.set_yscale("log")
         axes.set_ylim(low / 1.2, high * 1.2)
         plain_log_ticks(axes.yaxis, high / low)
@@ -69,6 +76,17 @@ def fit_to_lines(axes: Axes, from_zero: bool = False, may_be_log: bool = False) 
     else:
         margin = 0.07 * (high - low) or 0.05 * abs(high) or 1
         axes.set_ylim(low - margin, high + margin)
+
+
+def fit_times(axes: Axes) -> None:
+    """Where some lines end far sooner than others, make the time axis logarithmic."""
+    times_s = [own[own > 0] for line in axes.lines if (own := np.asarray(line.get_xdata(), dtype=float)).any()]
+    ends_s = [own.max() for own in times_s]
+    if ends_s and max(ends_s) > 30 * min(ends_s):
+        first_s = max(min(ends_s) / 30, min(own.min() for own in times_s) / 2)
+        axes.set_xscale("log")
+        axes.set_xlim(first_s, 1.3 * max(ends_s))
+        plain_log_ticks(axes.xaxis, 100 * max(ends_s) / first_s)
 
 
 def plain_log_ticks(axis: Axis, ratio: float) -> None:

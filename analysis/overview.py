@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from gradwave.analysis.curves import held_curve, round_curve
-from gradwave.analysis.drawing import COLOURS, STYLE, caption, fit_to_lines, legend_below, plot_curve
+from gradwave.analysis.drawing import COLOURS, STYLE, caption, fit_times, fit_to_lines, legend_below, plot_curve
 from gradwave.analysis.series import Series, series_of
 from gradwave.harness.stored import Stored
 
@@ -56,7 +56,8 @@ def draw_overview(results: Stored, with_instant: bool) -> Figure:
         by_time.set(title="Loss against simulated time", xlabel="time (s)", ylabel="training loss")
         by_round.set(title="Loss against rounds", xlabel="round", ylabel="training loss")
         for axes in learning:
-            fit_to_lines(axes, may_be_log=True)
+            fit_to_lines(axes, is_loss=True)
+        fit_times(by_time)
 
     legend_below(figure, handles, labels)
     repetitions = max((len(series.runs) for series in shown), default=0)

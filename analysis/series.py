@@ -67,6 +67,10 @@ class Series:
         values = self.runs[column].astype(float) if column in self.runs else pd.Series(np.nan, self.runs.index)
         return values.where(values.abs() < 1e100)
 
+    def has_curve(self, column: str) -> bool:
+        """Whether the loss, or the accuracy, is measured in the course of its runs."""
+        return bool(self.settings["measure"]["every"] and self.measure(column).notna().any())
+
     def table(self, name: str, columns: Sequence[str] | None = None, **where: Any) -> pd.DataFrame:
         """Its rows of a table, with `repetition`. A column that the study lacks is NaN."""
         if name not in self.columns:

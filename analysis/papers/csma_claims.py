@@ -2,12 +2,16 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import pandas as pd
 
 from gradwave.analysis.papers.csma_tables import COUNT, LOAD, REGIMES, WINDOW, Contender, case_name
 from gradwave.analysis.statistics import Claim, Estimate, mean_interval, paired_difference
 from gradwave.harness.stored import Stored
+
+BEYOND = "Beyond the paper"
+"""What starts a comparison that the paper does not make."""
 
 
 def _positive(claim: str, measured: Estimate) -> Claim:
@@ -32,43 +36,60 @@ def figure_2(results: Stored) -> list[Claim]:
             "Figure 2: ten workers end with fewer fresh gradients than five, at load 0.2 (gradients fewer)",
             paired_difference(last, "received", sparse, dense),
         ),
-        Claim.judge(
-            "Figure 2: 70 ms is enough for most gradients of five workers at load 0.2 (share fresh at the end)",
-            mean_interval(last.loc[(last[COUNT] == 5) & (last[LOAD] == 0.2), "share"]),
-            at_least=0.5,
+        *(
+            Claim.judge(
+                f"Figure 2: 70 ms is enough for most gradients of five workers at load {load} (share fresh at the end)",
+                mean_interval(last.loc[(last[COUNT] == 5) & (last[LOAD] == load), "share"]),
+                at_least=0.5,
+            )
+            # The paper's example of light traffic is 0.2, though its definition is 0.02.
+            for load in (0.02, 0.2)
         ),
     ]
 
 
 def figure_3(costs: pd.DataFrame, stops: pd.DataFrame) -> list[Claim]:
-    def saving(runs: pd.DataFrame, column: str, regime: str, own: Contender, rival: Contender) -> Estimate:
-        return paired_difference(runs, column, {"case": case_name(regime, rival)}, {"case": case_name(regime, own)})
+    """`costs` are capped by the time limit, so an interval is open on the side that a capped run leaves unknown."""
+    cost_s = costs.pivot(index="repetition", columns="case", values="cost_s")
+    stop_s = stops.pivot(index="repetition", columns="case", values="uplink_s")
+    capped = ~costs.groupby("case")["finished"].all()
+    papers, constant = Contender.CONTROLLED, Contender.CONSTANT
+    names = {constant: "constant p = 0.2", Contender.BEST_CONSTANT: "the best constant p"}
 
-    names = {Contender.CONSTANT: "constant p = 0.2", Contender.BEST_CONSTANT: "the best constant p"}
-    claims = [
-        _positive(
-            f"Figure 3, {regime}: the {own} costs less than {names.get(rival, rival)} (s saved)",
-            saving(costs, "cost_s", regime, own, rival),
+    def saving(regime: str, own: Contender, rival: Contender) -> Claim:
+        lead = "Figure 3" if (own, rival) == (papers, constant) else BEYOND
+        ours, theirs = case_name(regime, own), case_name(regime, rival)
+        return _positive(
+            f"{lead}, {regime}: the {own} costs less than {names.get(rival, rival)} (s saved)",
+            _opened(mean_interval(cost_s[theirs] - cost_s[ours]), below=capped[ours], above=capped[theirs]),
         )
-        for regime in REGIMES
-        for own in (Contender.CONTROLLED, Contender.TUNED)
-        for rival in (Contender.CONSTANT, Contender.BEST_CONSTANT, Contender.DCF)
-    ]
-    claims += [
+
+    (light, light_rival), (heavy, heavy_rival) = ((case_name(r, papers), case_name(r, constant)) for r in REGIMES)
+    lead_in_light = mean_interval(cost_s[heavy] / cost_s[heavy_rival] - cost_s[light] / cost_s[light_rival])
+    return [
+        *(saving(regime, papers, constant) for regime in REGIMES),
         _positive(
-            f"Figure 3, {regime}: under the cost-based stop, the paper's controller costs less than constant p = 0.2 "
-            "(s saved)",
-            saving(stops, "uplink_s", regime, Contender.CONTROLLED, Contender.CONSTANT),
-        )
-        for regime in REGIMES
+            "Figure 3: the paper's controller gains more in light traffic than in heavy (difference in share saved)",
+            _opened(lead_in_light, capped[light] or capped[heavy_rival], capped[light_rival] or capped[heavy]),
+        ),
+        *(
+            _positive(
+                f"Figure 3, {regime}: the controller costs less than p = 0.2 under the cost-based stop (s saved)",
+                mean_interval(stop_s[case_name(regime, constant)] - stop_s[case_name(regime, papers)]),
+            )
+            for regime in REGIMES
+        ),
+        *(
+            saving(regime, own, rival)
+            for regime in REGIMES
+            for own in (papers, Contender.TUNED)
+            for rival in (Contender.BEST_CONSTANT, Contender.DCF)
+        ),
     ]
-    by_case = costs.pivot(index="repetition", columns="case", values="cost_s")
-    light, heavy = (
-        1 - by_case[case_name(regime, Contender.CONTROLLED)] / by_case[case_name(regime, Contender.CONSTANT)]
-        for regime in REGIMES
-    )
-    claim = "Figure 3: the paper's controller gains more in light traffic than in heavy (difference in share saved)"
-    return [*claims, _positive(claim, mean_interval(light - heavy))]
+
+
+def _opened(measured: Estimate, below: bool, above: bool) -> Estimate:
+    return replace(measured, low=-math.inf if below else measured.low, high=math.inf if above else measured.high)
 
 
 def figure_4(means: pd.DataFrame) -> list[Claim]:

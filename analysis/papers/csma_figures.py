@@ -10,7 +10,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gradwave.analysis.drawing import COLOURS, STYLE
+from gradwave.analysis.drawing import COLOURS, STYLE, plain_log_ticks
 from gradwave.analysis.papers.csma_tables import COUNT, LOAD, REGIMES, WINDOW, Contender, case_name
 from gradwave.analysis.statistics import means_table
 
@@ -52,11 +52,13 @@ def figure_3(curves: pd.DataFrame, stops: pd.DataFrame, limit_s: float) -> Figur
         for case, contender, colour in zip(cases, Contender, COLOURS, strict=False):
             dashes = ":" if contender in (Contender.BEST_CONSTANT, Contender.DCF) else "-"
             _band(above, curves[curves["case"] == case], "cost_s", colour, label=contender, linestyle=dashes)
-        above.set(title=f"{regime.capitalize()} traffic, waiting for all gradients", ylim=(0, None))
+        above.set_title(f"{regime.capitalize()} traffic, waiting for all gradients")
+        above.set_ylim(0, min(above.get_ylim()[1], 1.05 * limit_s))
         above.set_ylabel(f"summed latency (s), capped at {limit_s:g}")
         own = stops.set_index("case").loc[cases]
         below.barh(list(Contender), own["uplink_s"], xerr=_errors(own, "uplink_s"), color=COLOURS[: len(own)])
         below.set(title=f"{regime.capitalize()} traffic, cost-based stop", xlabel="summed latency until it stops (s)")
+        below.set_xlim(left=0)
         below.invert_yaxis()
         below.grid(False, axis="y")
     panels[0, 0].legend()
@@ -67,12 +69,15 @@ def figure_3(curves: pd.DataFrame, stops: pd.DataFrame, limit_s: float) -> Figur
 def search(constants: pd.DataFrame, grid: pd.DataFrame, bounds: pd.DataFrame, limit_s: float) -> Figure:
     title = f"Cost of 100 iterations (s, capped at {limit_s:g}) against the controller's settings, on the fast engine"
     figure, panels = _figure(title, 2, 3, 6.4)
-    shades = LogNorm(min(table["cost_s"].min() for table in (constants, grid, bounds)), limit_s)
+    least_s = min(table["cost_s"].min() for table in (constants, grid, bounds))
+    shades = LogNorm(least_s, limit_s)
     for (left, middle, right), regime in zip(panels, REGIMES, strict=True):
         own = constants[constants["case"] == regime]
         ticks = own["controller.persistence"]
         left.errorbar(ticks, own["cost_s"], _errors(own, "cost_s"), marker="o", color=COLOURS[0])
-        left.set(title=f"{regime.capitalize()}: constant p", xscale="log", xlabel="p", ylabel="s", ylim=(0, None))
+        left.set(title=f"{regime.capitalize()}: constant p", xscale="log", xlabel="p", ylabel="s")
+        left.set(yscale="log", ylim=(0.8 * least_s, 1.2 * limit_s))
+        plain_log_ticks(left.yaxis, limit_s / least_s)
         left.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         _heat(middle, grid[grid["case"] == regime], "factor", "step", shades)
         middle.set_title("The controller's grid")

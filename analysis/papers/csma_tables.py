@@ -69,14 +69,27 @@ def winner(search: pd.DataFrame, regime: str) -> dict[str, float]:
     return {key: float(best[key]) for key in search if key.startswith("controller.")}
 
 
-def contenders(results: Stored) -> pd.DataFrame:
-    """Figure 3 at its last iteration, with each contender's settings."""
+def contenders(results: Stored, constants: pd.DataFrame, grid: pd.DataFrame) -> pd.DataFrame:
+    """Figure 3 at its last iteration, with each contender's settings and what it cost in the search."""
     costs = capped_costs(results)
     table = means_table(costs, ["cost_s", "updates"], ["case"])
     table["runs_finished"] = costs.groupby("case", sort=False)["finished"].sum().to_numpy()
     used = {"none": (), "constant": ("persistence",), "queue": ("persistence", "min_persistence", "step", "factor")}
     controllers = [settings["controller"] for settings in results.settings]
-    return table.join(pd.DataFrame([{key: own[key] for key in used[own["kind"]]} for own in controllers]))
+    table = table.join(pd.DataFrame([{key: own[key] for key in used[own["kind"]]} for own in controllers]))
+    searches = {"constant": constants, "queue": grid}
+    table["search_cost_s"] = [
+        _search_cost_s(searches[own["kind"]], case.partition(",")[0], own) if own["kind"] in searches else np.nan
+        for case, own in zip(table["case"], controllers, strict=True)
+    ]
+    return table
+
+
+def _search_cost_s(search: pd.DataFrame, regime: str, controller: dict[str, float]) -> float:
+    same = search["case"] == regime
+    for name, value in controller.items():
+        same &= search.get(f"controller.{name}", value) == value
+    return float(search.loc[same, "cost_s"].mean())
 
 
 def cost_curves(results: Stored) -> pd.DataFrame:

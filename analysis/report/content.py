@@ -23,7 +23,7 @@ _OPEN_ROWS = 25
 class Cell:
     """
     Attributes:
-        aside: Smaller text after it, such as the interval.
+        aside: Smaller text after it, such as the interval. `lead` is the same before it.
         order: What its column sorts by, if it is a number.
     """
 
@@ -32,6 +32,7 @@ class Cell:
     order: float | None = None
     strong: bool = False
     colour: str = ""
+    lead: str = ""
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -41,7 +42,7 @@ def number(value: float, digits: int = 4) -> str:
     """
     if math.isnan(value):
         return ""
-    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e9 else f"{value + 0.0:.{digits}g}"
+    return f"{value:,.0f}" if 10 ** min(4, digits) <= abs(value) + 0.5 < 1e9 else f"{value + 0.0:.{digits}g}"
 
 
 def mean_cell(value: float, high: float, scale: float = 1, signed: bool = False, strong: bool = False) -> Cell:
@@ -49,8 +50,11 @@ def mean_cell(value: float, high: float, scale: float = 1, signed: bool = False,
     if math.isnan(value):
         return Cell("", order=math.nan)
     half = high - value
-    aside = f"± {number(half * scale, 2)}" if half > 1e-12 * abs(value) else ""
-    return Cell(("+" if signed and value > 0 else "") + number(value * scale), aside, value, strong)
+    shown, aside = value * scale, ""
+    if 1e-7 * abs(value) < half < math.inf:
+        aside = f"± {number(half * scale, 2)}"
+        shown = round(shown, 1 - math.floor(math.log10(half * scale)))  # To the digits that the interval has.
+    return Cell(("+" if signed and shown > 0 else "") + number(shown, 6 if aside else 4), aside, value, strong)
 
 
 @dataclass
@@ -112,8 +116,8 @@ class Section:
 
     def label(self, series: Series) -> Cell:
         """A series' name, with its colour and the number that `--points` knows it by."""
-        aside = f"#{series.number}" if len(self.scope.every) > 1 else ""
-        return Cell(series.label, aside, colour=self.scope.coloured.get(series, ""))
+        lead = f"#{series.number}" if len(self.scope.every) > 1 else ""
+        return Cell(series.label, lead=lead, colour=self.scope.coloured.get(series, ""))
 
 
 def keyed(series: Series, table: pd.DataFrame) -> pd.DataFrame:

@@ -35,11 +35,12 @@ def downlinks_of(transfers: pd.DataFrame, ends_s: pd.Series) -> pd.DataFrame:
     return _ended(own, ends_s).rename(columns={"dst": "worker"})
 
 
-def journeys_of(transfers: pd.DataFrame, ends_s: pd.Series, computed_s: pd.Series) -> pd.DataFrame:
+def journeys_of(transfers: pd.DataFrame, ends_s: pd.Series, computed_s: pd.Series, shares_queue: bool) -> pd.DataFrame:
     """One row for each update, and for each model that a worker worked on and never answered.
 
     Args:
         computed_s: All the time that each worker spent computing, by repetition and worker.
+        shares_queue: Whether background packets wait in the workers' queues too.
     """
     arrivals = downlinks_of(transfers, ends_s).dropna(subset="delivered_s").sort_values("delivered_s", kind="stable")
     arrivals = arrivals.rename(columns={"sent_s": "begun_s", "delivered_s": "held_s"})
@@ -54,14 +55,28 @@ def journeys_of(transfers: pd.DataFrame, ends_s: pd.Series, computed_s: pd.Serie
     own, last = latest([*_WORKER, "round"]), latest(_WORKER)
     for mark in ("begun_s", "held_s"):
         updates[mark] = own[mark].fillna(last[mark]).fillna(updates["sent_s"])
-    # A network splits an update's time only when it ends. Until then, all of it counts as queued.
-    updates["served_s"] = (updates["sent_s"] + updates["queue_s"]).fillna(updates["ended_s"])
+    updates["served_s"] = updates["sent_s"] + updates["queue_s"]
+    _estimate_pending(updates, shares_queue)
     updates["served_s"] = updates["served_s"].clip(upper=updates["ended_s"])
-    updates["air_s"] = updates["air_s"].fillna(0).clip(upper=updates["ended_s"] - updates["served_s"])
+    updates["air_s"] = updates["air_s"].clip(upper=updates["ended_s"] - updates["served_s"])
     updates["arrived"] = updates["delivered_s"].notna() & (updates["dst"] == SERVER)
     columns = [*_WORKER, "round", "task", "outcome", "arrived", *MARKS, "air_s", "used_s"]
     unsent = _unanswered(arrivals, updates, ends_s, computed_s)
     return pd.concat([updates[columns], *([] if unsent.empty else [unsent[columns]])], ignore_index=True)
+
+
+def _estimate_pending(updates: pd.DataFrame, shares_queue: bool) -> None:
+    """A network splits an update's time when it ends, so one that outlasts its run has no split.
+
+    It queues until its worker's earlier updates have ended, and then has the delivered ones' share of airtime.
+    Behind background packets its place is unknown, and all of it counts as queued.
+    """
+    earlier_s = updates.groupby(_WORKER)["ended_s"].cummax().groupby([updates[name] for name in _WORKER]).shift()
+    head_s = updates["ended_s"] if shares_queue else np.fmax(updates["sent_s"], earlier_s)
+    updates["served_s"] = updates["served_s"].fillna(head_s)
+    service_s, delivered = updates["ended_s"] - updates["served_s"], updates["delivered_s"].notna()
+    air_share = updates["air_s"][delivered].sum() / (service_s[delivered].sum() or 1)
+    updates["air_s"] = updates["air_s"].fillna(air_share * service_s)
 
 
 def _ended(transfers: pd.DataFrame, ends_s: pd.Series) -> pd.DataFrame:
@@ -110,8 +125,9 @@ def split_rounds(ends_s: Floats, updated: NDArray[np.bool_], journeys: Floats, d
     sending_s = _time_covered(downlinks, np.stack([starts_s, marks_s[:, 0], marks_s[:, 4], ends_s]))
     downlink_s = downlink_s + sending_s[1] - sending_s[0] + sending_s[3] - sending_s[2]
     parts_s = np.column_stack([downlink_s, compute_s, queue_s, service_s - air_s, air_s])
-    idle_s = ends_s - starts_s - parts_s.sum(axis=1)
-    return np.column_stack([followed[:, 7], parts_s, np.where(idle_s > 1e-14 * ends_s, idle_s, 0)])
+    parts_s = np.column_stack([parts_s, ends_s - starts_s - parts_s.sum(axis=1)])
+    is_rounding = parts_s < 1e-14 * ends_s[:, None]
+    return np.column_stack([followed[:, 7], np.where(is_rounding, 0, parts_s)])
 
 
 def _awaited(starts_s: Floats, ends_s: Floats, updated: NDArray[np.bool_], journeys: Floats) -> NDArray[np.intp]:

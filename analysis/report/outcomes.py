@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from gradwave.analysis.drawing import COLOURS, caption, legend_below, plain_log_ticks
 from gradwave.analysis.report.charts import bar_panels, panels
-from gradwave.analysis.report.content import Cell, Section, mean_cell, number
+from gradwave.analysis.report.content import Cell, Section, mean_cell
 from gradwave.analysis.report.scope import MOST_BARS, OTHERS, part_shown, spread
 from gradwave.analysis.series import Series
 from gradwave.analysis.statistics import Estimate, mean_interval, unpaired_difference
@@ -145,7 +145,7 @@ def _draw_sweep(section: Section, means: Means, measures: dict[str, Measure]) ->
             else:
                 own.plot(xs, values, color=OTHERS, linewidth=0.6)
         own.set(title=measures[name].title, xlabel=caption(key, 40))
-        if places[0] > 0 and len(places) > 2 and places[-1] > 8 * places[len(places) // 2 - 1] > 8 * places[0] - 1e-12:
+        if _is_geometric(places):
             own.set_xscale("log")
             plain_log_ticks(own.xaxis, places[-1] / places[0])
         elif all(isinstance(place, int) for place in places):
@@ -153,6 +153,18 @@ def _draw_sweep(section: Section, means: Means, measures: dict[str, Measure]) ->
     if len(lines) > 1:
         legend_below(figure, [Line2D([], [], color=colour, marker="o") for colour in colours.values()], list(colours))
     section.figure("sweep", figure, "Means and 95% intervals." + part_shown(len(colours), len(lines)))
+
+
+def _is_geometric(places: Sequence[float]) -> bool:
+    """Whether sorted values spread more evenly on a logarithmic axis.
+
+    >>> _is_geometric([1, 10, 100]), _is_geometric([0.02, 0.4, 0.8])
+    (True, False)
+    """
+    if places[0] <= 0 or places[-1] < 8 * places[0] or len(places) < 3:
+        return False
+    linear, logarithmic = (np.diff(values).max() / np.ptp(values) for values in (places, np.log(places)))
+    return bool(logarithmic < linear)
 
 
 def _arrays(means: Sequence[Estimate], scale: float) -> tuple[list[float], list[float]]:
@@ -214,14 +226,14 @@ def add_differences(section: Section) -> None:
         (
             [
                 section.label(series),
-                Cell(f"#{number(baseline.number)}", order=baseline.number),
+                Cell(f"#{baseline.number}", order=baseline.number),
                 *(change_cell(changes[series][name], measure.scale) for name, measure in shown.items()),
             ]
             for series, baseline in pairs
         ),
     )
     drawn, names = spread(pairs, MOST_BARS), list(shown)[:_MOST_PANELS]
-    figure, axes = bar_panels([f"{series.label} \N{MINUS SIGN} #{other.number}" for series, other in drawn], len(names))
+    figure, axes = bar_panels([f"{series.label} (minus #{other.number})" for series, other in drawn], len(names))
     for own, name in zip(axes, names, strict=True):
         own.axvline(0, color="black", linewidth=0.8)
         _dots(own, [changes[s][name] for s, _ in drawn], [section.scope.colour(s) for s, _ in drawn], shown[name])

@@ -10,7 +10,7 @@ import jinja2
 import matplotlib
 
 from gradwave.analysis.drawing import STYLE
-from gradwave.analysis.report import learning, outcomes, provenance, rounds, traffic, workers
+from gradwave.analysis.report import learning, outcomes, provenance, rounds, target, traffic, workers
 from gradwave.analysis.report.content import Section
 from gradwave.analysis.report.scope import Scope
 
@@ -18,9 +18,9 @@ PAGE = "report.html"
 SECTIONS: dict[str, tuple[str, Callable[[Section], None]]] = {
     "troubles": ("Failures and notes", provenance.add_troubles),
     "results": ("Results", outcomes.add_results),
-    "differences": ("Differences", outcomes.add_differences),
     "learning": ("Learning", learning.add_curves),
-    "target": ("Time to target", learning.add_targets),
+    "target": ("Time to target", target.add_targets),
+    "differences": ("Differences", outcomes.add_differences),
     "rounds": ("Where the time goes", rounds.add_rounds),
     "workers": ("Workers", workers.add_workers),
     "queues": ("Queues and packets", traffic.add_queues),

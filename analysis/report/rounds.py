@@ -70,10 +70,7 @@ def add_rounds(section: Section) -> None:
                 round_means.append(whole.groupby("repetition")[list(PARTS)].mean().assign(task=series.task or ""))
             parts = paths.journey_parts(journeys)
             update_means.append(parts.fillna({"task": ""}).groupby(["task", "repetition"]).mean().reset_index("task"))
-            if (
-                point in wanted
-                and (journeys["repetition"] == repetition).any() | (downlinks["repetition"] == repetition).any()
-            ):
+            if point in wanted and repetition in split["repetition"].to_numpy():
                 examples.append(_example(point, repetition, journeys, downlinks, splits, _ROWS_ON_PAGE // len(wanted)))
                 section.store("timeline", keyed(point, examples[-1].bars.assign(repetition=repetition)))
         for series in point.tasks if round_means else ():
@@ -101,7 +98,8 @@ def _explained(point: Series) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, dict
         if transfers.empty:
             continue
         transfers["task"] = transfers["task"].astype(object)
-        journeys, downlinks = paths.journeys_of(transfers, ends_s, computed_s), paths.downlinks_of(transfers, ends_s)
+        journeys = paths.journeys_of(transfers, ends_s, computed_s, point.measure("background_offered_bps").any())
+        downlinks = paths.downlinks_of(transfers, ends_s)
         own_ends_s = ends_s[transfers["repetition"].unique()]
         splits = {
             series: _split(table, own_ends_s, *(_of_task(rows, series) for rows in (journeys, downlinks)))
@@ -161,15 +159,20 @@ def _summarise(section: Section, by_round: dict[Series, pd.DataFrame], by_update
         section.store("update_split", keyed(series, by_update[series]))
     section.say(
         "A round is split along the path that it waited for: the last update to arrive, from the model's departure to "
-        "its own arrival. If none arrived, it follows the one that stayed under way longest. The server is idle when "
-        "neither that update nor a model is on its way, as when it waits out a window. The parts sum to the round."
+        "its own arrival. If none arrived, it follows the one that stayed under way longest. Contention includes "
+        "deferring to other nodes' frames. The server is idle when neither that update nor a model is on its way, as "
+        "when it waits out a window. The parts sum to the round."
     )
     shown = spread(list(by_round), MOST_BARS)
     figure, axes = bar_panels([series.label for series in shown], 2)
-    titles = ("A round (s)", "A used update, from model to use (s)")
+    lengths_s = [by_round[series]["whole_s"].item() for series in shown]
+    as_shares = max(lengths_s) > 20 * min(lengths_s)  # In seconds, the short ones would vanish.
+    titles = ("A round", "A used update, from model to use")
     for own, title, means in zip(axes, titles, (by_round, by_update), strict=True):
-        stack(own, pd.concat([means[series].reindex([0]) for series in shown]), COLOURS)
-        own.set_title(title, fontsize=10)
+        table = pd.concat([means[series].reindex([0]) for series in shown])
+        stack(own, 100 * table.div(table["whole_s"], axis=0) if as_shares else table, COLOURS)
+        own.set_title(f"{title} ({'%' if as_shares else 's'})", fontsize=10)
+        own.locator_params(axis="x", nbins=5)
     patch_legend(figure, {PARTS[part]: colour for part, colour in COLOURS.items()})
     text = "Means. The right side suits asynchronous training, whose journeys overlap; grey is the wait at the server."
     section.figure("time_split", figure, text + part_shown(len(shown), len(by_round)))
@@ -177,14 +180,14 @@ def _summarise(section: Section, by_round: dict[Series, pd.DataFrame], by_update
     rows = []
     for series, table in by_round.items():
         mean = table.iloc[0]
-        shares = [Cell(number(mean[part], 3), f"{mean[part] / mean['whole_s']:.0%}", mean[part]) for part in PARTS]
+        shares = [Cell(number(mean[part], 3), f"({mean[part] / mean['whole_s']:.0%})", mean[part]) for part in PARTS]
         rows.append([section.label(series), mean_cell(mean["whole_s"], mean["whole_s_high"]), *shares])
     section.table("A mean round, in seconds and as shares of it.", ["point", "round", *PARTS.values()], rows)
 
     slowest = max(by_round, key=lambda series: by_round[series]["whole_s"].item())
     mean = by_round[slowest].iloc[0]
     part = max(PARTS, key=lambda part: mean[part])
-    lead = f"Rounds are longest for {slowest.label}:" if len(by_round) > 1 else "A round takes"
+    lead = f"The longest rounds ({slowest.label}) take" if len(by_round) > 1 else "A round takes"
     section.findings.append(
         f"{lead} {number(mean['whole_s'], 3)} s, of which the largest part, {mean[part] / mean['whole_s']:.0%}, is "
         f"{PARTS[part]}."

@@ -58,6 +58,9 @@ class Scope:
             raise InputError(f"--target-loss: {choices.target_loss} is not a finite number")
         if choices.target_accuracy is not None and not 0 <= choices.target_accuracy <= 1:
             raise InputError(f"--target-accuracy: {choices.target_accuracy:g} is not from 0 to 1; write 0.9 for 90%")
+        for measure, target in (("loss", choices.target_loss), ("accuracy", choices.target_accuracy)):
+            if target is not None and not any(own.has_curve(measure) for own in self.series):
+                raise InputError(f"--target-{measure}: no run measured its {measure} round by round; leave it out")
 
     def colour(self, series: Series) -> str:
         return self.coloured.get(series, OTHERS)

@@ -156,7 +156,7 @@ def add_background(section: Section) -> None:
 
     worst = min(means, key=lambda point: means[point]["delivered_share"].item())
     share, delay_s = (means[worst][name].item() for name in ("delivered_share", "delay_s"))
-    lead = f"Background traffic fares worst in {worst.label}:" if len(means) > 1 else "Of the background traffic,"
+    lead = f"Where background traffic fares worst ({worst.label})," if len(means) > 1 else "Of the background traffic,"
     section.findings.append(f"{lead} {share:.1%} is delivered, with a mean delay of {number(1e3 * delay_s, 3)} ms.")
 
 

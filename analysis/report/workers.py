@@ -49,7 +49,7 @@ def _add_participation(section: Section, means: dict[Series, pd.DataFrame], tota
 
     def row(point: Series) -> list[Cell]:
         used, total = means[point]["updates_used"], totals[point]
-        least, most = (Cell(number(used[w], 3), f"worker {w}", used[w]) for w in (used.idxmin(), used.idxmax()))
+        least, most = (Cell(number(used[w], 3), f"(worker {w})", used[w]) for w in (used.idxmin(), used.idxmax()))
         rest = (mean_cell(total[name], total[f"{name}_high"]) for name in ("updates_used", "left_out", "fairness"))
         return [section.label(point), *rest, least, most]
 
@@ -110,7 +110,7 @@ def _add_energy(section: Section, means: dict[Series, pd.DataFrame], totals: dic
     def row(point: Series) -> list[Cell]:
         total, joules = totals[point], _joules(means[point])
         sums = (mean_cell(total[name], total[f"{name}_high"]) for name in (*_ENERGIES, "energy_j"))
-        return [section.label(point), *sums, Cell(number(joules.max()), f"worker {joules.idxmax()}", joules.max())]
+        return [section.label(point), *sums, Cell(number(joules.max()), f"(worker {joules.idxmax()})", joules.max())]
 
     header = ["point", "radio (J)", "compute (J)", "both (J)", "most for one worker (J)"]
     section.table("Energy of all workers in a run.", header, map(row, means))

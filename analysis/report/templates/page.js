@@ -42,7 +42,7 @@ function ticks(low, high, count) {
 }
 
 function explore(data) {
-  const WIDTH = 1000, LEFT = 76, RIGHT = 16, STRIP_ROUNDS = 100, FATE_KIND = 5;
+  const WIDTH = 1000, LEFT = 96, RIGHT = 16, STRIP_ROUNDS = 100, FATE_KIND = 5;
   // Updates overlap in a long queue, so what is brief is drawn over what is long.
   const LAYERS = [2, 0, 1, 3, 4, 5, 6, 7, 8];
   const GLYPHS = { used: ["●", "black"], unused: ["○", "black"], cancelled: ["×", "#555"], lost: ["✖", "#c00000"] };
@@ -83,7 +83,7 @@ function explore(data) {
     const from = Math.min(...shown.map((own) => own.start));
     const to = Math.max(from + 1e-6, ...shown.map((own) => own.end));
     const bars = run.bars.filter(([, , kind, start, end]) =>
-      end <= to || start < to ? (kind >= FATE_KIND ? end <= to && (end > from || from === 0) : end > from) : false);
+      kind < FATE_KIND ? start < to && end > from : end <= to && (end > from || from === 0));
     const everyone = [...new Set(run.bars.map((bar) => bar[0]))];
     const workers = (everyone.length <= 30 ? everyone : [...new Set(bars.map((bar) => bar[0]))]).sort((a, b) => a - b);
     const lane = Math.max(2, Math.min(22, 640 / workers.length)), bottom = 6 + lane * workers.length;

@@ -16,7 +16,7 @@ Table = dict[str, Any]
 WORKERS = 10
 START, FLOOR = 0.2, 0.005
 """The paper gives the persistence neither a start value nor a lower bound."""
-ITERATIONS, LIMIT_S = 100, 60.0
+ITERATIONS, LIMIT_S = 100, 180.0
 BUDGET_S = 3.0
 
 _MNIST = {"dataset": "mnist", "classes": [0, 1], "samples": 12_600}
@@ -60,15 +60,13 @@ class _Runs:
 
 
 _FULL = _Runs(figure_2=1500, search=10, figure_3=40, figure_4=100, others=20)
-_QUICK = _Runs(figure_2=20, search=1, figure_3=3, figure_4=3, others=3)
+_QUICK = _Runs(figure_2=20, search=1, figure_3=3, figure_4=5, others=4)
 
 
 def reproduce(folder: PaperFolder) -> None:
     runs = _QUICK if folder.quick else _FULL
-    claims = []
-    for part in (_figure_2, _figure_4, _abstract, _figure_3):
-        claims += part(folder, runs)
-    folder.conclude(sorted(claims, key=lambda claim: claim.claim.partition(":")[0]))
+    claims = [claim for part in (_figure_2, _figure_3, _figure_4, _abstract) for claim in part(folder, runs)]
+    folder.conclude(sorted(claims, key=lambda claim: claim.claim.startswith(csma_claims.BEYOND)))
 
 
 def _figure_2(folder: PaperFolder, runs: _Runs) -> list[Claim]:
@@ -107,7 +105,12 @@ def _figure_2(folder: PaperFolder, runs: _Runs) -> list[Claim]:
 def _figure_3(folder: PaperFolder, runs: _Runs) -> list[Claim]:
     constants = _search(folder, runs, "search-constant", "constant", persistence=[0.005, 0.01, 0.02, 0.05, 0.1, 0.2])
     grid = _search(
-        folder, runs, "search-controller", "queue", step=[-0.1, -0.05, -0.01, 0.01, 0.05], factor=[0.5, 0.8, 0.95, 1.02]
+        folder,
+        runs,
+        "search-controller",
+        "queue",
+        step=[-0.1, -0.05, -0.01, 0.01, 0.05],
+        factor=[0.2, 0.5, 0.8, 0.95, 1.02],
     )
     bounds = _search(
         folder,
@@ -148,7 +151,7 @@ def _figure_3(folder: PaperFolder, runs: _Runs) -> list[Claim]:
         },
     )
     costs, stops = csma_tables.capped_costs(waiting), stopping.table("runs")
-    summary = csma_tables.contenders(waiting)
+    summary = csma_tables.contenders(waiting, constants, grid)
     stop_summary = csma_tables.cost_stops(stopping)
     folder.save_table("figure-3", summary)
     folder.save_table("figure-3-cost-stop", stop_summary)
@@ -165,7 +168,11 @@ def _search(folder: PaperFolder, runs: _Runs, name: str, kind: str, **values: li
     """The cost of each combination of these controller settings in both regimes, on the fast engine."""
     sweep = {f"controller.{key}": choices for key, choices in values.items()}
     # The server waits for all gradients, so the window changes only the number of rows.
-    cases = [{"name": regime, LOAD: _REGIMES[regime][LOAD], **_controller(kind, regime)} for regime in REGIMES]
+    cases = [
+        {"name": regime, LOAD: _REGIMES[regime][LOAD]}
+        | {key: value for key, value in _controller(kind, regime).items() if key not in sweep}
+        for regime in REGIMES
+    ]
     results = folder.study(
         name,
         {**_HUNDRED_ITERATIONS, "network.engine": "fast", "cases": cases, "sweep": sweep, "repetitions": runs.search},

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from gradwave.analysis.drawing import save_pdf, save_png
 from gradwave.analysis.spreadsheet import csv_bytes
@@ -85,10 +85,14 @@ class PaperFolder:
         rows = [(claim.claim, _measured(claim), str(claim.verdict)) for claim in judged]
         lines = [header, ("---",) * len(header), *([cell.replace("|", "\\|") for cell in row] for row in rows)]
         files.write(self.path / "verdicts.md", "".join(f"| {' | '.join(line)} |\n" for line in lines).encode())
-        table = Table(*header, box=box.SIMPLE_HEAD)
+        columns = (Column(title, no_wrap=title != "Claim") for title in ("Claim", "Measured [95%]", "Verdict"))
+        table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for row in rows:
             table.add_row(*row)
-        Console(markup=False, highlight=False, emoji=False).print(table)
+        console = Console(markup=False, highlight=False, emoji=False)
+        if not console.is_terminal:
+            console.width = 200
+        console.print(table)
         print(f"Figures and tables: {self.path}")
 
 
