@@ -19,7 +19,7 @@ import filelock
 from gradwave.harness.errors import GradwaveError
 from gradwave.harness.fingerprint import file_digest
 from gradwave.harness.folders import cache_folder
-from gradwave.harness.lifeline import die_with
+from gradwave.harness.lifeline import die_with, keeping_crash_handlers
 
 _FLAGS = ("-std=c++20", "-O2", "-shared", "-fPIC", "-fno-semantic-interposition")
 _GET_A_COMPILER = "install g++ 11 or newer (Debian, Ubuntu: apt install g++; Fedora: dnf install gcc-c++), or set CXX"
@@ -126,7 +126,8 @@ def load(library: Library) -> Any:
     check_platform()
     path = build(library)
     try:
-        import cppyy
+        with keeping_crash_handlers():
+            import cppyy
     except Exception as error:
         raise GradwaveError(
             f"cppyy does not load ({error}); {_GET_A_COMPILER}, then pip install --force-reinstall ns3"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gradwave.harness.errors import GradwaveError
+from gradwave.harness.lifeline import keeping_crash_handlers
 from gradwave.harness.native import check_platform
 
 VERSION = "3.44"
@@ -42,7 +43,7 @@ def ns3_flags(*modules: str) -> tuple[str, ...]:
 
 def stock_bindings() -> Any:
     """`from ns import ns`, with what it prints kept from the terminal. The first call takes about ten seconds."""
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), keeping_crash_handlers():
         from ns import ns
     return ns
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import reprlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -123,8 +124,8 @@ def _validate_own(names: tuple[str, ...], files: bool) -> Callable[[Any, Validat
         context = info.context or {}
         loaded = context.get("references", {})  # A sweep meets the same file or object at every point.
         if not isinstance(value, str):
-            if value is None or isinstance(value, int | float) or (not files and isinstance(value, list | dict)):
-                raise ValueError(f"{value!r} is not text; {_choices('', names)}")
+            if value is None or isinstance(value, int | float) or _is_misplaced_table(value, files):
+                raise ValueError(f"{reprlib.repr(value)} is not text; {_choices('', names)}")
             if id(value) not in loaded:
                 loaded[id(value)] = Reference.to_live(value)
             return loaded[id(value)]  # type: ignore[no-any-return]
@@ -140,6 +141,14 @@ def _validate_own(names: tuple[str, ...], files: bool) -> Callable[[Any, Validat
         return loaded[value]  # type: ignore[no-any-return]
 
     return validate
+
+
+def _is_misplaced_table(value: Any, may_be_data: bool) -> bool:
+    """A list or a dict may be a live data set, but one of file names is not."""
+    if not isinstance(value, list | dict):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not may_be_data or all(isinstance(item, str | int | float) for item in items)
 
 
 def _choices(word: str, names: Iterable[str]) -> str:

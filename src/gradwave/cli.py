@@ -1,6 +1,8 @@
 """The `gradwave` program."""
 
 import importlib
+import io
+import logging
 import os
 import signal
 import sys
@@ -38,6 +40,9 @@ def main() -> None:
     asked = [name for name in COMMANDS if [name] == sys.argv[1:2]]
     for name in asked or COMMANDS:
         app.command(name)(getattr(importlib.import_module(f"gradwave.commands.{name}"), name))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Users' names must print in any locale.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # With no home folder it manages, but says so.
     # A scheduler's polite stop cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -1,5 +1,9 @@
 """How tables of settings lie on one another: the file, then a case, the swept values and `--set`."""
 
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
 from gradwave.harness.errors import InputError, suggest
 from gradwave.harness.settings.run import KINDS, schema_of
 from gradwave.reading import Table
@@ -26,23 +30,22 @@ def nest(table: Table) -> Table:
 
 def refuse_repeats(table: Table) -> Table:
     """TOML itself does not see that `"a.b"` and `b` under `[a]` are one key."""
-    seen: set[str] = set()
-    for entry in table.items():
-        for key in flatten(dict([entry])):
-            if key in seen:
-                raise InputError(f"{key}: is given twice; remove one")
-            seen.add(key)
+    for key, count in Counter(key for key, _ in _leaves(table)).most_common(1):
+        if count > 1:
+            raise InputError(f"{key}: is given twice; remove one")
     return table
 
 
 def flatten(table: Table) -> Table:
-    flat: Table = {}
+    return dict(_leaves(table))
+
+
+def _leaves(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, dict) and value:
-            flat |= {f"{key}.{name}": item for name, item in flatten(value).items()}
+            yield from _leaves(value, f"{prefix}{key}.")
         else:
-            flat[key] = value
-    return flat
+            yield prefix + key, value
 
 
 def merge(lower: Table, upper: Table) -> Table:

@@ -27,6 +27,7 @@ _HINTS = (
     (r"=\s*-?(\.\d|\d+\.\s*(#|$))", "a number needs a digit on both sides of its point"),
     (r"=\s*[\d.]+ *(?![eE][-+\d])[A-Za-z%][\w/]*\s*(#|$)", "a number takes no unit, and text needs quotes"),
     (r"=\s*(?!true|false|inf|nan)[A-Za-z]", 'text needs quotes, as in kind = "wifi"'),
+    (r"^\s*```", "remove the Markdown fence"),
     (r"^\s*[\w.]+\s*:", "write key = value"),
 )
 

@@ -120,6 +120,6 @@ def test_a_refused_point_ends_the_study_and_is_named(tmp_path):
 
 def test_a_refusal_in_a_later_repetition_costs_only_that_run(tmp_path):
     body = "os.ticks = getattr(os, 'ticks', 0) + 1\nreturn 'much' if os.ticks == 65 else 0.1"
-    with pytest.raises(GradwaveError, match="1 of 4 runs failed. The first was .*repetition 2"):
+    with pytest.raises(GradwaveError, match=r"1 of 4 runs failed. The first was .*repetition 2"):
         gradwave.run(traffic(loads=[0.2], repetitions=4, controller=controller(tmp_path, body)), tmp_path / "out")
     assert len(parts(tmp_path / "out")) == 3
