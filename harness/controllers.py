@@ -78,6 +78,7 @@ class Controllers:
         self._last_round[worker] = round
         seen = Observation(worker, round, time_s, self._network.queue_packets(worker), self.persistence[worker])
         wanted = self._controllers[worker].update(seen)
+        wanted = wanted.item() if getattr(wanted, "shape", None) == () else wanted  # type: ignore[attr-defined]
         if not isinstance(wanted, numbers.Real) or wanted != wanted:
             raise InputError(f"controller.kind: update() returned {wanted!r}; return the persistence, 0 to 1")
         self.persistence[worker] = min(1.0, max(self._floor, float(wanted)))

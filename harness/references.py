@@ -4,6 +4,9 @@ import contextlib
 import hashlib
 import importlib.machinery
 import inspect
+import io
+import linecache
+import marshal
 import pickle
 import sys
 import types
@@ -12,9 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from gradwave.harness.errors import InputError, suggest
-from gradwave.harness.fingerprint import file_digest, is_users_module, local_sources, object_digest
+from gradwave.harness.fingerprint import file_digest, is_library, is_users_module, local_sources, object_digest
 
 LIVE_PREFIX = "live:"
+
+_loading: list[Path] = []
+"""The users' files that are being executed in this process."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Reference:
     Attributes:
         label: What stands for it in the stored settings.
         fingerprint: A digest of its content.
+        cells: The source of a notebook's cells, so that a traceback can show their lines.
     """
 
     label: str
@@ -31,6 +38,7 @@ class Reference:
     path: Path | None = None
     name: str | None = None
     pickled: bytes | None = field(default=None, repr=False, compare=False)
+    cells: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def to_file(cls, text: str, folder: Path) -> "Reference":
@@ -40,6 +48,11 @@ class Reference:
             path = (folder / Path(filename).expanduser()).resolve()
             if not path.is_file():
                 raise ValueError(f"there is no file {path}")
+            if path in _loading:
+                raise ValueError(
+                    f"{path.name} starts this study whenever it is loaded; "
+                    'put that under `if __name__ == "__main__":`, or pass the object itself'
+                )
             if path.suffix == ".py" and not name.isidentifier():
                 raise ValueError(f'name the object in the file too, as in "{filename}:name"')
             sources = local_sources(path) if name else [path]
@@ -59,11 +72,15 @@ class Reference:
             ) from None
         fingerprint = object_digest(value)
         name = getattr(value, "__name__", type(value).__name__)
-        return cls(f"{LIVE_PREFIX}{name}:{fingerprint[:16]}", fingerprint, pickled=pickled)
+        cells = {
+            cell: entry for cell, entry in linecache.cache.items() if entry[1:2] == (None,) and not is_library(cell)
+        }
+        return cls(f"{LIVE_PREFIX}{name}:{fingerprint[:16]}", fingerprint, pickled=pickled, cells=cells)
 
     def load(self, key: str) -> Any:
         """A fresh copy of the object, so that nothing carries over between runs; for a data file, its path."""
         if self.pickled is not None:
+            linecache.cache.update(self.cells)
             return pickle.loads(self.pickled)
         assert self.path is not None
         if self.name is None:
@@ -73,7 +90,11 @@ class Reference:
         module = types.ModuleType(f"_gradwave_user_{self.fingerprint[:16]}")
         module.__file__ = str(self.path)
         sys.modules[module.__name__] = module
-        exec(compile(self.path.read_bytes(), self.path, "exec"), vars(module))
+        _loading.append(self.path)
+        try:
+            exec(compile(self.path.read_bytes(), self.path, "exec"), vars(module))
+        finally:
+            _loading.pop()
         if self.name not in vars(module):
             public = [name for name in vars(module) if not name.startswith("_")]
             hint = suggest(self.name, public) if public else "it defines nothing"
@@ -102,6 +123,12 @@ def _pickle(value: object) -> bytes:
     """Pickle by value whatever comes from a module that another process could not import."""
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, part: object) -> Any:
+            if isinstance(part, types.CodeType):  # cloudpickle would drop its file's name, which tracebacks need.
+                return marshal.loads, (marshal.dumps(part),)
+            return super().reducer_override(part)
+
     with contextlib.ExitStack() as undo:
         registered = cloudpickle.list_registry_pickle_by_value()
         for name, module in list(sys.modules.items()):
@@ -112,4 +139,6 @@ def _pickle(value: object) -> bytes:
             if importlib.machinery.PathFinder.find_spec(name.partition(".")[0]) is None:
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        return bytes(cloudpickle.dumps(value))
+        pickled = io.BytesIO()
+        Pickler(pickled).dump(value)
+        return pickled.getvalue()

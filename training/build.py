@@ -1,13 +1,18 @@
 """From settings to a `Task`."""
 
+import contextlib
 import functools
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from gradwave.harness.errors import InputError
+from gradwave.harness.errors import GradwaveError, InputError
+from gradwave.harness.fingerprint import is_library
 from gradwave.harness.references import Reference
 from gradwave.harness.seeds import Seeds
 from gradwave.harness.settings.task import TaskSettings
@@ -17,7 +22,7 @@ from gradwave.training.image_logistic import ImageLogisticTask, suits
 from gradwave.training.linear import LinearTask
 from gradwave.training.models import build_model
 from gradwave.training.partitions import partition
-from gradwave.training.task import Task
+from gradwave.training.task import Task, call_module
 
 
 def build_task(settings: TaskSettings, workers: int, seeds: Seeds) -> Task:
@@ -26,22 +31,51 @@ def build_task(settings: TaskSettings, workers: int, seeds: Seeds) -> Task:
     data = data_of(settings, seeds)
     seeds.seed_globals("model")
     module = _module(settings.model, data).to(device)
-    loss = losses.regression_loss if data.class_names is None else losses.classification_loss
+    loss: losses.Loss = losses.regression_loss if data.class_names is None else losses.classification_loss
     if isinstance(settings.loss, Reference):
         loss = _own_loss(settings.loss, device)
+        if given := data.given_targets:
+            dtype = next(module.parameters(), given.values).dtype if given.values.is_floating_point() else None
+            loss = losses.with_targets_as_given(loss, given.values.to(device, dtype), given.shape)
     linear = settings.model in ("logistic", "linear") and settings.loss is None
     shares = shares_of(settings, data, workers, seeds)
     _first_pass(module, data, device)
     kind = Task if not linear else ImageLogisticTask if settings.train and suits(module, data) else LinearTask
     task = kind(module, loss, data, shares, seeds, settings.train)
-    if settings.loss is None and settings.train:
-        with torch.no_grad():
-            outputs, targets = task.forward(data.train, slice(2))
-        losses.check_outputs(outputs, targets, None if data.class_names is None else len(data.class_names))
-    elif settings.train:
-        with torch.no_grad():
-            losses.check_value(loss(*task.forward(data.train, slice(2))))
+    if settings.train:
+        _try_out(task, has_own_loss=settings.loss is not None)
     return task
+
+
+@torch.no_grad()
+def _try_out(task: Task, has_own_loss: bool) -> None:
+    """Pass two examples through the model and the loss, so that a mismatch shows before the run."""
+    train, names = task.data.train, task.data.class_names
+    with _explained("task.model", lambda: f"examples shaped {train.input_shape}"):
+        outputs, targets = task.forward(train, slice(2))
+    if not has_own_loss:
+        losses.check_outputs(outputs, targets, None if names is None else len(names))
+        return
+    shape = tuple(getattr(losses.scores_of(outputs), "shape", ()))
+    with _explained("task.loss", lambda: f"outputs shaped {shape} and their targets"), warnings.catch_warnings():
+        # torch would compare every output with every target, and its warning would be lost in the run's log.
+        warnings.filterwarnings("error", "Using a target size")
+        value = task.loss(outputs, targets)
+    losses.check_value(value)
+
+
+@contextlib.contextmanager
+def _explained(key: str, given: Callable[[], str]) -> Iterator[None]:
+    """An error in the user's own code keeps its traceback. One wholly within torch becomes a message."""
+    try:
+        yield
+    except GradwaveError:
+        raise
+    except Exception as error:
+        if all(is_library(frame.f_code.co_filename) for frame, _ in traceback.walk_tb(error.__traceback__)):
+            raise InputError(f"{key}: it fails on {given()}: {error}") from None
+        error.add_note(f"{key} was given {given()}.")
+        raise
 
 
 def data_of(settings: TaskSettings, seeds: Seeds) -> Data:
@@ -100,7 +134,7 @@ def _first_pass(module: nn.Module, data: Data, device: torch.device) -> None:
     module.eval()
     if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
         with torch.no_grad():
-            module(data.train.batch(slice(2))[0].to(device))
+            call_module(module, data.train.batch(slice(2))[0], device, None)
 
 
 def _own_loss(reference: Reference, device: torch.device) -> Any:

@@ -67,7 +67,7 @@ class _Tiles:
 
     def __init__(self, pixels: NDArray[np.uint8], labels: NDArray[Any], order: NDArray[np.int64]) -> None:
         tiles = (pixels.take(order, axis=1) * (order >= 0)).reshape(len(pixels), -1, _SIDE**2)
-        kept = tiles.view(np.uint64).any(axis=2)
+        kept = np.asarray(tiles.view(np.uint64).any(axis=2))
         stored = np.argsort(kept.sum(axis=1), kind="stable")
         tiles, kept = tiles[stored], kept[stored]
         self._arrays = (
@@ -125,7 +125,7 @@ class ImageLogisticTask(LinearTask):
         super().__init__(*arguments)
         train, test = _tiles(self.data.train), None if self.data.test is None else _tiles(self.data.test)
         assert train is not None
-        self._train, self._test = train, test and test.choose(slice(None))
+        self._train, self._test = train, None if test is None else test.choose(slice(None))
         self._chosen = [train.choose(share) for share in self.shares]
         self._tiled = np.zeros(len(train.order), np.float32)
         self._tiled_at = self._tiled.ctypes.data

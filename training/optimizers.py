@@ -49,7 +49,8 @@ def choose_optimizer(choice: str | Reference, options: dict[str, Any], parameter
         choice.load("algorithm.optimizer") if isinstance(choice, Reference) else getattr(torch.optim, _BUILT_IN[choice])
     )
     if isinstance(make, torch.optim.Optimizer):
-        make, options = type(make), _options_of(make) | options
+        options = _options_of(make) | options
+        make = type(make)
     if not callable(make):
         raise InputError("algorithm.optimizer: give an optimizer, its class, or a function of the parameters")
     known = inspect.signature(make).parameters

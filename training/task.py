@@ -1,7 +1,7 @@
 """A model, its loss, and each worker's share of the data."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import safetensors.torch
@@ -12,9 +12,7 @@ from torch import Tensor, nn
 from gradwave.harness.seeds import Seeds
 from gradwave.training.data import Data, Split
 from gradwave.training.layout import Layout
-from gradwave.training.losses import count_correct
-
-Loss = Callable[[Any, Tensor], Tensor]
+from gradwave.training.losses import Loss, classification_loss, count_correct
 
 CHUNK_SAMPLES = 4096
 """The most that goes through the model at once, which bounds the memory that activations take."""
@@ -63,13 +61,10 @@ class Task:
         inputs, targets = split.batch(indices)
         # One example has no variance, and a skewed partition can leave a worker with no more.
         paused = [layer.eval() for layer in self._batch_norms if layer.training] if len(targets) == 1 else ()
-        if isinstance(inputs, Mapping):
-            outputs = self.module(**{name: self._place(value) for name, value in inputs.items()})
-        else:
-            outputs = self.module(*map(self._place, inputs if isinstance(inputs, tuple) else (inputs,)))
+        outputs = call_module(self.module, inputs, self.device, self._dtype)
         for layer in paused:
             layer.train()
-        return outputs, targets.to(self.device)
+        return outputs, _placed(targets, self.device, self._dtype)
 
     def gradient(self, worker: int, weights: Tensor, round: int) -> tuple[float, Tensor]:
         """The mean loss over the worker's samples, and its gradient.
@@ -142,13 +137,22 @@ class Task:
         test = self.data.test
         if test is None or self.data.class_names is None:
             return None
-        counts = [count_correct(*self.forward(test, chunk)) for chunk in _chunks(len(test))]
+        own_loss = self.loss is not classification_loss
+        counts = [count_correct(*self.forward(test, chunk), own_loss) for chunk in _chunks(len(test))]
         return None if None in counts else sum(filter(None, counts)) / test.targets.numel()
 
-    def _place(self, value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value
-        return value.to(self.device, self._dtype if value.is_floating_point() else None)
+
+def call_module(module: nn.Module, inputs: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
+    """A dict of inputs becomes keyword arguments, and a tuple positional ones. Floats take the given type."""
+    if isinstance(inputs, Mapping):
+        return module(**{name: _placed(value, device, dtype) for name, value in inputs.items()})
+    return module(*(_placed(value, device, dtype) for value in (inputs if isinstance(inputs, tuple) else (inputs,))))
+
+
+def _placed(value: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return value.to(device, dtype if value.is_floating_point() else None)
 
 
 def _chunks(count: int) -> Iterator[slice]:

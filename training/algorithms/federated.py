@@ -53,4 +53,5 @@ class Federated(Algorithm):
         """End the run once every worker has lost a message, and none has been heard for `stop.stall_s`."""
         self._failed.add(worker)
         if len(self._failed) == len(node.workers) and node.now_s - self._heard_s >= self.settings.stop.stall_s:
+            node._runtime.stall = "messages to or from every worker were lost, and none was heard for stop.stall_s"
             node.finish("stalled")

@@ -13,7 +13,7 @@ from gradwave.training.data.labels import encode_labels
 from gradwave.training.data.objects import read_object
 from gradwave.training.data.scaling import scale_features
 from gradwave.training.data.source import Examples, Source, refuse_label
-from gradwave.training.data.split import Data, Split
+from gradwave.training.data.split import Data, GivenTargets, Split
 from gradwave.training.download import BUILT_IN
 
 
@@ -41,10 +41,19 @@ def load_data(
     >>> len(data.train), data.train.input_shape, data.class_names
     (100, (1, 8, 8), ('3', '8'))
     """
-    found, class_names = encode_labels(_read(source, label), classes, regression)
+    given = _read(source, label)
+    found, class_names = encode_labels(given, classes, regression)
     splits = [_split(part, found.white) for part in divide(found, test_fraction, samples) if part is not None]
     train, *test = scale_features(splits, found.scale if scale is None else scale)
-    return Data(train, test[0] if test else None, class_names)
+    return Data(train, test[0] if test else None, class_names, _given_targets(given, class_names, classes is not None))
+
+
+def _given_targets(given: Source, class_names: tuple[str, ...] | None, renumbered: bool) -> GivenTargets | None:
+    labels = given.train.labels
+    if not given.own_tensors or class_names is None or labels.dtype.kind not in "iuf":
+        return None
+    values = torch.tensor([float(value) for value in (range(len(class_names)) if renumbered else class_names)])
+    return GivenTargets(values if labels.dtype.kind == "f" else values.long(), labels.shape[1:])
 
 
 def _read(source: object, label: str | int | None) -> Source:

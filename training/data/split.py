@@ -70,6 +70,19 @@ class Split:
         return tuple(getattr(inputs, "shape", ())[1:])
 
 
+@dataclass(frozen=True, eq=False)
+class GivenTargets:
+    """A user's own targets as they were before they were read as classes: floats, a column, or -1 and +1.
+
+    Attributes:
+        values: What each class number stood for.
+        shape: Of one example's target.
+    """
+
+    values: torch.Tensor
+    shape: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Data:
     """A task's examples. Target `i` stands for `class_names[i]`; regression has no names."""
@@ -77,3 +90,4 @@ class Data:
     train: Split
     test: Split | None
     class_names: tuple[str, ...] | None
+    given_targets: GivenTargets | None = None
