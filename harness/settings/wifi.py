@@ -155,6 +155,8 @@ class WifiSettings(NetworkSettings):
         self._settle_rate()
         self._check_geometry(run.workers.count)
         self._check_traffic()
+        if (power := self.radio_power_w) and power.idle > min(power.transmit, power.receive):
+            raise InputError("network.radio_power_w: idle is above transmit or receive; give all three, in watts")
         if self.scenario is not None:
             self._refuse(_CELL_KEYS, "network.scenario, which builds the cell itself")
         elif self.scenario_options:

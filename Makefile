@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test test-long lint benchmarks
+
+demo: $(VENV)/.product
+	$(VENV)/bin/gradwave run demo
+
+test: $(VENV)/.tools
+	$(VENV)/bin/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-long: $(VENV)/.tools
+	$(VENV)/bin/pytest -m long --timeout 7200
+
+lint: $(VENV)/.tools
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+benchmarks: $(VENV)/.tools
+	set -e; for script in benchmarks/*.py; do echo "== $$script"; $(VENV)/bin/python $$script; done
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "gradwave needs Python 3.11 or newer; name one, as in: make PYTHON=python3.11"; exit 1; }
+	@command -v $${CXX:-g++} >/dev/null || \
+		{ echo "gradwave needs a C++ compiler (Debian, Ubuntu: apt install g++; Fedora: dnf install gcc-c++)"; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.product: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	@echo "Installing gradwave into $(VENV). The first time takes a few minutes, since parts of cppyy are compiled."
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.tools: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	@echo "Installing gradwave and its test tools into $(VENV). The first time takes a few minutes."
+	$(INSTALL) '.[dev,cluster,tensorboard]'
+	@touch $@ $(VENV)/.product

@@ -1,0 +1,62 @@
+"""`gradwave validate`."""
+
+import dataclasses
+import itertools
+import json
+import math
+import sys
+from typing import Annotated
+
+import typer
+
+from gradwave.commands.options import AsJson, Jobs
+from gradwave.harness.errors import GradwaveError
+from gradwave.validation.check import Check
+
+
+def validate(
+    quick: Annotated[bool, typer.Option("--quick", help="A sample that takes about a minute.")] = False,
+    jobs: Jobs = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Check the simulation against theory, and the engines against each other."""
+    from gradwave.validation import fading, wifi_engines, wifi_theory
+
+    checks: list[Check] = []
+    stages = {"Wi-Fi against theory": wifi_theory, "Wi-Fi engines": wifi_engines, "Fading against theory": fading}
+    for number, (title, stage) in enumerate(stages.items(), 1):
+        print(f"[{number}/{len(stages)}] {title}", file=sys.stderr)
+        checks += stage.measure(quick, jobs)
+    report(checks, as_json)
+
+
+def report(checks: list[Check], as_json: bool) -> None:
+    """Print the table, and fail if it holds a miss."""
+    print(_as_json(checks) if as_json else _as_text(checks))
+    if misses := [check for check in checks if check.verdict == "miss"]:
+        raise GradwaveError(f"{len(misses)} of {len(checks)} checks missed; the first is {misses[0].case}")
+
+
+def _as_json(checks: list[Check]) -> str:
+    records = [dataclasses.asdict(check) | {"error": check.error, "verdict": check.verdict} for check in checks]
+    for record in records:
+        record |= {key: None for key, value in record.items() if isinstance(value, float) and not math.isfinite(value)}
+    return json.dumps(records, indent=1)
+
+
+def _as_text(checks: list[Check]) -> str:
+    width = max(len(check.case) for check in checks)
+    lines = [f"  {'':{width}} {'measured':>10} {'expected':>10} {'error':>8} {'noise':>7} {'allowed':>7}  verdict"]
+    for group, members in itertools.groupby(checks, key=lambda check: check.group):
+        lines += ["", group]
+        for check in members:
+            noise = "" if check.noise is None else f"{check.noise:.1%}"
+            allowed = "" if check.tolerance is None else f"{check.tolerance:.1%}"
+            numbers = f"{check.measured:10.4g} {check.expected:10.4g} {check.error:+8.2%} {noise:>7} {allowed:>7}"
+            lines.append(f"  {check.case:{width}} {numbers}  {check.verdict}")
+    legend = (
+        "noise: half the width of the 99% interval, corrected for the number of comparisons.\n"
+        "within noise: the error is above what is allowed, but that interval is narrow and holds zero.\n"
+        "shown: the formula is known to fail here."
+    )
+    return "\n".join([*lines, "", legend])
