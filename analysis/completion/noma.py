@@ -58,6 +58,6 @@ def _decoded(powers: Floats, needed: float, noma: Noma) -> NDArray[np.bool_]:
     heard = (ranked / floors >= needed) | (ranked == 0)
     if noma.cancellation == "decoded":
         heard = np.logical_and.accumulate(heard, axis=1)
-    decoded = np.empty_like(heard)
+    decoded = np.empty(heard.shape, dtype=bool)
     np.put_along_axis(decoded, order, heard, axis=1)
     return decoded

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -25,7 +26,7 @@ def draw_plans(plans: Mapping[str, Plan]) -> Figure:
     columns = math.ceil(math.sqrt(len(shown)))
     rows = math.ceil(len(shown) / columns)
     figure = Figure(figsize=(3 + 4.5 * columns, 1 + 3.6 * rows), dpi=110, layout="constrained")
-    legend = {}
+    legend: dict[str, Any] = {}
     for place, (name, plan) in enumerate(shown, 1):
         axes = figure.add_subplot(rows, columns, place)
         _draw(axes, plan)
@@ -56,7 +57,7 @@ def _draw(axes: Axes, plan: Plan) -> None:
         axes.bar(counts, heights, width, bottom=totals, color=colour, alpha=0.8, label=phase)
         totals += heights
     if best.upper:
-        style = {"color": "black", "linewidth": 1, "marker": "_" if len(curve) == 1 else None}
+        style: Any = {"color": "black", "linewidth": 1, "marker": "_" if len(curve) == 1 else None}
         axes.plot(counts, scaled(forecast.upper for forecast in curve), "--", label="upper bound", **style)
         axes.plot(counts, scaled(forecast.lower for forecast in curve), ":", label="lower bound", **style)
     least, upper = scaled([best.time.total, best.upper])

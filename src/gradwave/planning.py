@@ -34,7 +34,7 @@ def plan_for(settings: RunSettings, rounds: Rounds, max_workers: int) -> Plan:
 
 def _measure_rounds(settings: RunSettings, scenario: Scenario, max_workers: int) -> dict[int, float]:
     """At the given count, and at 1, 2, 4 and so on."""
-    measured = {scenario.count: _rounds_to_gap(settings, scenario.count)}
+    measured: dict[int, float] = {scenario.count: _rounds_to_gap(settings, scenario.count)}
     if scenario.listed_settings:
         return measured
     last, times = min(max_workers, scenario.samples), []

@@ -57,12 +57,12 @@ class Cocoa:
 
     def server(self, node: Node) -> Process:
         problem, rule = self._problem, self._settings.stop.rule
-        weights = problem.initial if problem else None
+        weights: Any = problem.initial if problem else None
         node.summarize(**self._bound)
         self._note_assumptions(node)
 
         yield from self._distribute(node, weights)
-        totals = dict.fromkeys(("compute_s", "uplink_s", "multicast_s"), 0.0)
+        totals: dict[str, Any] = dict.fromkeys(("compute_s", "uplink_s", "multicast_s"), 0.0)
         node.summarize(distribution_s=node.now_s, **totals)
 
         for round in itertools.count(1):
@@ -78,7 +78,7 @@ class Cocoa:
             yield from self._send_model(node, weights, node.workers, round)
 
             times_s = (computed_s - started_s, gathered_s - computed_s, node.now_s - gathered_s)
-            phases = dict(zip(totals, times_s, strict=True))
+            phases: dict[str, Any] = dict(zip(totals, times_s, strict=True))
             totals = {phase: totals[phase] + phases[phase] for phase in totals}
             quality = self._quality(weights)
             node.summarize(**totals, **quality)

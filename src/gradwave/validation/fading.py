@@ -181,7 +181,7 @@ def _settings(count: int, network: Table, stop: Table, partition: Any = "iid") -
 def _rising_sizes(count: int) -> list[int]:
     """The last is three times the first."""
     ends = np.cumsum(np.linspace(1, 3, count))
-    return np.diff((ends * SAMPLES / ends[-1]).round().astype(int), prepend=0).tolist()
+    return [int(size) for size in np.diff((ends * SAMPLES / ends[-1]).round(), prepend=0)]
 
 
 def _run(settings: RunSettings, repetition: int) -> Runtime:
