@@ -30,6 +30,9 @@ from gradwave.harness.settings.run import RunSettings
 STEPS_WITHOUT_PROGRESS = 1_000_000
 """A run is stalled when this many events pass with no round, and no tick of the clock towards `stop.time_s`."""
 
+MAX_BACKLOG = 1_000_000
+"""Messages under way at once. Each takes memory, so a run whose queues grow for ever has to end."""
+
 _WAITING = "it waits for a message that was lost or never sent, or that cannot get through"
 _JAMMED = "no waiting sender got a packet out for stop.stall_s"
 _SPINNING = f"{STEPS_WITHOUT_PROGRESS:,} events passed without a round"
@@ -187,6 +190,8 @@ class Runtime:
                     return "time"
                 if next_ns >= HORIZON_NS and not self._under_way:
                     return self._stalled(_WAITING)
+                if len(self._under_way) > MAX_BACKLOG:
+                    return self._stalled(f"its backlog passed the limit of {MAX_BACKLOG:,} messages; send fewer")
                 if now_ns >= watch.due_ns:
                     # While a timer runs, an absent worker may yet come back.
                     excused = self._absent if next_ns < HORIZON_NS else set()

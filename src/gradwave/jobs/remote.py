@@ -50,6 +50,8 @@ class _Bench:
 
 _benches: dict[int, _Bench] = {}
 """By thread."""
+_ended: set[str] = set()
+"""Studies whose cancelled runs may yet reach a thread."""
 
 
 def refuse_other_software(clients: dict[str, str]) -> None:
@@ -72,6 +74,9 @@ def make(
         if bench:
             bench.close()
         bench = _benches[threading.get_ident()] = _Bench(study)
+    if study in _ended:
+        bench.close()
+        return Failure("the study has ended"), ""
     printed = ""
     with bench.in_use:
         settings = sources.with_references(
@@ -90,6 +95,7 @@ def make(
 
 def end_study(study: str) -> None:
     """Stop its children, those in the middle of a run too, and remove the user's files."""
+    _ended.add(study)
     for bench in list(_benches.values()):
         if bench.study == study:
             bench.close()
