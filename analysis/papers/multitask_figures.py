@@ -1,10 +1,12 @@
 """The multitask paper's Figure 1 beside its testbed, and the same system on Wi-Fi."""
 
+from typing import Any
+
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from gradwave.analysis.drawing import COLOURS, STYLE
 from gradwave.analysis.papers.multitask_tables import unhalted
@@ -12,7 +14,7 @@ from gradwave.analysis.papers.multitask_testbed import LEARNERS, METRICS, NAMES,
 
 _COLOURS = dict(zip(NAMES, COLOURS, strict=False))
 _TITLES = ("(a) Training time (s)", "(b) Satisfaction", "(c) Drop rate", "(d) Occupancy")
-_TESTBED = {"marker": "s", "markerfacecolor": "white", "linestyle": ":"}
+_TESTBED: dict[str, Any] = {"marker": "s", "markerfacecolor": "white", "linestyle": ":"}
 _DODGE = 0.07
 """Sideways, in learners, so that the schemes' intervals do not hide each other."""
 
@@ -55,8 +57,7 @@ def on_wifi(cycles: pd.DataFrame) -> Figure:
         times.axline((0, 0), slope=1, color="black", linewidth=0.8, label="eq. 1")
         times.set(title="A task's cycle on Wi-Fi (s)", xlabel="predicted by eq. 1 (s)", xlim=0, ylim=0)
         for axes, task in zip(accuracies, tasks, strict=True):
-            axes.set(title=f"{task} accuracy", xlabel="time (s)", xlim=0)
-            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axes.set(title=f"{task} accuracy", xlabel="time (s)", xlim=0, ylim=(0, 1))
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         figure.legend(loc="outside lower center", ncols=5)
     return figure

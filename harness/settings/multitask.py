@@ -96,6 +96,8 @@ class MultitaskSettings(AlgorithmSettings):
             raise InputError(f'messages.{key}: not available with algorithm.kind = "multitask"; remove it')
         if getattr(run.network, "on_loss", None) == "partial":
             raise InputError('network.on_loss: "partial" is not available with "multitask"; use "repair" or "drop"')
+        if getattr(run.network, "downlink", None) == "broadcast":
+            raise InputError('network.downlink: "multitask" sends each worker its own message; use "unicast"')
         if run.tasks is None:
             run.tasks = [SharedTaskSettings(**dict(run.task))]
         if not run.tasks:

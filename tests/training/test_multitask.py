@@ -140,6 +140,7 @@ def test_the_server_gives_up_on_a_worker_that_has_left():
     rows = result.rounds[["time_s", "received", "drop_rate", "satisfaction"]].values.tolist()
     assert rows == [[2, 1, 0.5, 0], [4, 1, 0.5, 0], [pytest.approx(4.2), 2, 0, 1]]
     assert result.workers.updates_used.tolist() == [3, 1]
+    assert "gave up" in result.run.notes
 
 
 def test_each_task_has_its_own_cycles_and_the_workers_move_to_those_left():
@@ -213,7 +214,7 @@ def test_a_tight_budget_buys_cheaper_and_slower_workers():
 
     assert cost_and_time(15) == pytest.approx([15, 5])
     assert cost_and_time(12) == pytest.approx([12, 8])
-    with pytest.raises(InputError, match=r"budget.*11.*raise algorithm\.budget"):
+    with pytest.raises(InputError, match=r"budget.*11.*see algorithm\.budget"):
         cost_and_time(10)
 
 
@@ -236,6 +237,12 @@ def test_the_benchmark_measures_each_link_and_leaves_out_a_worker_that_it_cannot
     assert result.workers.samples.tolist() == [300, 0, 300]
     links = multitask(workers={"count": 2}, network={"kind": "links", "rate_bps": [1e5, 1e6]}, stop={"rounds": 1})
     assert updates(links).training_time_s.tolist() == pytest.approx(updates(links).predicted_s.tolist(), rel=1e-6)
+
+
+def test_the_benchmark_ends_on_an_overloaded_network():
+    table = {"task": {"train": False, "deadline_s": 2}, "network": {"engine": "fast", "background_load": 5}}
+    run = multitask({"best_effort": True}, workers={"count": 20}, **table).run
+    assert (run.stop_reason, run.satisfaction) == ("rounds", 0)
 
 
 def test_an_infeasible_cycle_is_refused_before_any_is_run():
@@ -274,8 +281,9 @@ def test_every_shard_is_dealt_and_the_metrics_agree_with_the_transfers(scheme, c
     assert data.groupby(["round", "dst"]).size().max() == 1
     dealt = data.groupby(["task", "round"]).size_bytes.sum()
     assert (dealt["a"] == 400 * 65).all() and (dealt["b"] == 600 * 65).all() and len(rounds) == 6
+    all_used = updates(result).dropna(subset="used_s")
     for (task, round), row in rounds.iterrows():
-        used = updates(result).query("task == @task and round == @round and used_s.notna()")
+        used = all_used[(all_used.task == task) & (all_used["round"] == round)]
         trained = used.samples_trained.sum() if len(used) else 0
         assert row.drop_rate == pytest.approx(1 - trained / {"a": 400, "b": 1200}[task])
         assert row.updated == (trained > 0) and 0 < row.occupancy <= 1 + 1e-12

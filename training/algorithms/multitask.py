@@ -143,6 +143,8 @@ class Multitask:
             weights = self._weights[job.name] = self._average(node, cycle, trained)
         else:
             node.note(f"Nobody trained {job.name!r} in some cycles (updated is false), which left its model unchanged.")
+        if len(cycle.updates) < len(cycle.parts):
+            node.note("The server gave up on some updates (received is below assigned); see algorithm.timeout_factor.")
         for worker, (update, time_s) in cycle.updates.items():
             part = cycle.parts[worker]
             node.describe(update, state=part.state, shards=len(part.shards), samples_trained=update.payload[1])

@@ -1,13 +1,13 @@
 """Subset benchmarking: what the orchestrator learns of its workers before a run, by trying them out.
 
-Each state gets a small simulation of its own, on the run's network. Links are tried one at a time, as eq. 1
-takes them to be independent.
+Each trial is a small simulation of its own. Links are tried on the run's network one at a time, as eq. 1 takes
+them to be independent.
 """
 
 import contextlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -18,9 +18,10 @@ from gradwave.harness.recorder import Learner
 from gradwave.harness.runtime import BuildNetwork, Runtime
 from gradwave.harness.seeds import Seeds
 from gradwave.harness.settings.multitask import MultitaskSettings
+from gradwave.harness.settings.networks import LinksSettings
 from gradwave.harness.settings.profiles import DeviceState, Profile
 from gradwave.harness.settings.run import RunSettings
-from gradwave.harness.settings.sections import MeasureSettings, StopSettings
+from gradwave.harness.settings.sections import ControllerSettings, MeasureSettings, StopSettings
 from gradwave.training.algorithms.multitask_jobs import Job
 
 _TICK_S = 1e-9
@@ -36,8 +37,8 @@ class Scores:
         shards_per_s: c, for one epoch, by task.
     """
 
-    bytes_per_s: dict[int, float] = field(default_factory=dict)
-    shards_per_s: dict[int, dict[str, float]] = field(default_factory=dict)
+    bytes_per_s: dict[int, float]
+    shards_per_s: dict[int, dict[str, float]]
 
 
 @dataclass
@@ -71,28 +72,39 @@ class Benchmark:
         if self._measured.scores is None:
             profile = self._settings.workers.profile
             states: Sequence[DeviceState | None] = profile.states if profile else [None]
-            by_download: dict[int, Scores] = {}
+            links: dict[int, dict[int, float]] = {}
             scores = []
             for state in states:
                 # States that download alike have the same links.
-                download_bytes = state.download_bytes if state else 0
-                trial = _Trial(self._jobs, self._shards, tries_links=download_bytes not in by_download)
-                self._simulate(trial, state)
-                trial.scores.bytes_per_s = by_download.setdefault(download_bytes, trial.scores).bytes_per_s
-                scores.append(trial.scores)
+                if (download_bytes := state.download_bytes if state else 0) not in links:
+                    links[download_bytes] = self._links(state)
+                scores.append(Scores(links[download_bytes], self._speeds(state)))
             self._measured.scores = scores
         return self._measured.scores
 
     def capacity_bytes_per_s(self) -> float:
         """Of all links at once."""
         if self._measured.capacity_bytes_per_s is None:
-            trial = _ChannelTrial(self._jobs, self._shards, tries_links=False)
-            self._simulate(trial, DeviceState(name="idle", sample_time_s=0))
+            trial = _ChannelTrial(self._jobs, self._shards)
+            self._simulate(trial, _held_in(DeviceState(name="idle", sample_time_s=0), self._settings))
             self._measured.capacity_bytes_per_s = trial.bytes_per_s
         return self._measured.capacity_bytes_per_s
 
-    def _simulate(self, trial: "_Trial", state: DeviceState | None) -> None:
-        settings = _held_in(state, self._settings)
+    def _speeds(self, state: DeviceState | None) -> dict[int, dict[str, float]]:
+        trial, no_network = (
+            _SpeedTrial(self._jobs, self._shards),
+            {"network": LinksSettings(), "controller": ControllerSettings()},
+        )
+        self._simulate(trial, _held_in(state, self._settings).model_copy(update=no_network))
+        return trial.shards_per_s
+
+    def _links(self, state: DeviceState | None) -> dict[int, float]:
+        trial = _LinkTrial(self._jobs, self._shards)
+        while len(trial.tried) < self._settings.workers.count:
+            self._simulate(trial, _held_in(state, self._settings))
+        return {worker: rate for worker, rate in trial.tried.items() if rate is not None}
+
+    def _simulate(self, trial: "_Trial", settings: RunSettings) -> None:
         with contextlib.closing(self._build_network(settings, self._seeds)) as network:
             runtime = Runtime(settings, self._seeds, network, trial)
             runtime.run()
@@ -115,13 +127,11 @@ def _held_in(state: DeviceState | None, settings: RunSettings) -> RunSettings:
 
 
 class _Trial:
-    """Each worker trains on a subset of every task, and moves a subset and a model of the tasks' mean sizes."""
+    """A program whose server drives the workers. What it moves has the tasks' mean sizes."""
 
-    def __init__(self, jobs: Sequence[Job], shards: int, tries_links: bool) -> None:
-        self.scores = Scores()
+    def __init__(self, jobs: Sequence[Job], shards: int) -> None:
         self.learners: dict[str | None, Learner] = {}
         self._jobs, self._shards = jobs, shards
-        self._tries_links = tries_links
         self._data_bytes = round(shards * fmean(job.shard_bytes for job in jobs))
         self._model_bytes = round(fmean(job.model_bytes for job in jobs))
         self._workers: dict[int, Node] = {}
@@ -131,18 +141,42 @@ class _Trial:
         yield from ()
 
     def server(self, node: Node) -> Process:
+        raise NotImplementedError
+
+
+class _SpeedTrial(_Trial):
+    """Each worker trains on a subset of every task."""
+
+    def server(self, node: Node) -> Process:
         yield node.sleep(0)
-        computing = [node.spawn(self._try_speed(worker)) for worker in self._workers.values()]
-        for worker in self._workers.values() if self._tries_links else ():
-            yield from self._try_link(node, worker)
-        yield from computing
+        self.shards_per_s: dict[int, dict[str, float]] = {id: {} for id in self._workers}
+        yield from [node.spawn(self._try_speed(worker)) for worker in self._workers.values()]
 
     def _try_speed(self, worker: Node) -> Process:
-        speeds = self.scores.shards_per_s[worker.id] = {}
         for job in self._jobs:
             began_s = worker.now_s
             yield worker.compute(self._shards * job.shard_samples, task=job.name)
-            speeds[job.name] = self._shards / _since(began_s, worker)
+            self.shards_per_s[worker.id][job.name] = self._shards / _since(began_s, worker)
+
+
+class _LinkTrial(_Trial):
+    """Each worker in turn downloads a model and a subset, and uploads a model.
+
+    It breaks off after the longest deadline, to go on in a new network. Under overload the queues grow for as long
+    as one lives, and each worker would take a multiple of the time of all before it.
+    """
+
+    def __init__(self, jobs: Sequence[Job], shards: int) -> None:
+        super().__init__(jobs, shards)
+        self.tried: dict[int, float | None] = {}
+
+    def server(self, node: Node) -> Process:
+        yield node.sleep(0)
+        longest_s = max(job.settings.deadline_s for job in self._jobs)
+        for worker in list(self._workers.values())[len(self.tried) :]:
+            yield from self._try_link(node, worker)
+            if node.now_s > longest_s:
+                return
 
     def _try_link(self, server: Node, worker: Node) -> Process:
         began_s = server.now_s
@@ -153,8 +187,8 @@ class _Trial:
         yield from (one.done() for one in sent)
         sent.append(worker.send(None, size_bytes=self._model_bytes, round=0))
         yield sent[-1].done()
-        if not any(one.lost for one in sent):
-            self.scores.bytes_per_s[worker.id] = (2 * self._model_bytes + self._data_bytes) / _since(began_s, server)
+        rate = (2 * self._model_bytes + self._data_bytes) / _since(began_s, server)
+        self.tried[worker.id] = None if any(one.lost for one in sent) else rate
         if isinstance(worker, BusyNode):
             worker.end_downloads()
 

@@ -15,11 +15,11 @@ from gradwave.training import allocation
 from gradwave.training.algorithms.multitask_benchmark import Scores
 from gradwave.training.algorithms.multitask_jobs import Job
 
-_FIXES = {
-    "learners": "raise workers.count",
-    "min_shards": "lower algorithm.min_shards, or give the tasks more shards",
-    "deadline": "lengthen the tasks' deadline_s, or set algorithm.best_effort = true",
-    "budget": "raise algorithm.budget",
+_SETTINGS = {
+    "learners": "workers.count",
+    "min_shards": "algorithm.min_shards and the tasks' shards",
+    "deadline": "the tasks' deadline_s, or algorithm.best_effort = true",
+    "budget": "algorithm.budget",
 }
 
 
@@ -114,7 +114,7 @@ class Planner:
                 self._plans[cycle, tasks] = self._solve(cycle, tasks)
             except allocation.InfeasibleError as error:
                 where = f"cycle {cycle} of repetition {self._repetition}"
-                raise InputError(f"{where} is {str(error).rstrip('.')}; {_FIXES[error.constraint]}") from None
+                raise InputError(f"{where} is {str(error).rstrip('.')} (see {_SETTINGS[error.constraint]})") from None
             self._first.setdefault(tasks, self._plans[cycle, tasks])
         return self._plans[cycle, tasks]
 

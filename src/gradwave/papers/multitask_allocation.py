@@ -140,7 +140,7 @@ def _trials(
 def _on_wifi(folder: PaperFolder) -> list[Claim]:
     experiment = _preset() | {"network": _WIFI, "cases": _cases(SCHEMES)}
     if folder.quick:
-        experiment |= _small(experiment["tasks"])
+        experiment |= _small(_preset()["tasks"])
     cycles = multitask_tables.cycles(folder.study("wifi", experiment))
     folder.save_table("wifi", multitask_tables.on_wifi(cycles))
     folder.save_table("wifi-cycles", cycles)
