@@ -25,13 +25,6 @@ def library() -> Library:
     return Library("fading", files[0], files, ns3_flags(*modules))
 
 
-def __getattr__(name: str) -> Library:
-    """`LIBRARY` is made on first use, since its flags need the ns-3 wheel and importing this module must not."""
-    if name == "LIBRARY":
-        return library()
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
 @dataclass(frozen=True)
 class Cell:
     """What a user's scenario is given. It returns a `PropagationLossModel`, or a list of them to be chained.

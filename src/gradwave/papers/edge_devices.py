@@ -35,29 +35,29 @@ _PAPER: Table = {
 class _Effort:
     """
     Attributes:
-        whole_runs: For Figures 3 and 6, of M_K rounds each.
-        short_runs: For the later figures, of `short_rounds` each.
+        default_runs: For Figures 3 and 6. One worker's data is sent twice in 2% of runs, which fewer could all miss.
+        runs: For the other figures.
     """
 
     trainings: int
-    whole_runs: int
-    whole_counts: tuple[int, ...]
-    short_runs: int
-    short_rounds: int
+    default_runs: int
+    default_counts: tuple[int, ...]
+    runs: int
+    rounds: int
     partitions: int
     scenarios: int
 
 
-_FULL = _Effort(10, 40, (1, 2, 4, 6, 8, 12, 16, 20), short_runs=120, short_rounds=30, partitions=200, scenarios=5000)
-_QUICK = _Effort(2, 4, (1, 4, 8, 20), short_runs=6, short_rounds=15, partitions=10, scenarios=500)
+_FULL = _Effort(10, 600, (1, 2, 4, 6, 8, 12, 16, 20), runs=120, rounds=30, partitions=200, scenarios=5000)
+_QUICK = _Effort(2, 40, (1, 4, 8, 20), runs=6, rounds=15, partitions=10, scenarios=500)
 
 
 def reproduce(folder: PaperFolder) -> None:
     effort = _QUICK if folder.quick else _FULL
     claims = _figure_2(folder, effort)
-    whole = _whole_runs(folder, effort)
-    claims += _figure_3(folder, whole) + _figure_4(folder, effort) + _figure_5(folder, effort)
-    claims += _figure_6(folder, whole) + _figure_7(folder, effort) + _figure_8(folder, effort)
+    times = _default_runs(folder, effort)
+    claims += _figure_3(folder, times) + _figure_4(folder, effort) + _figure_5(folder, effort)
+    claims += _figure_6(folder, times) + _figure_7(folder, effort) + _figure_8(folder, effort)
     claims += _figure_9(folder, effort) + edge_claims.formulas(_scenario({}), effort.scenarios)
     folder.conclude(claims)
 
@@ -80,15 +80,15 @@ def _figure_2(folder: PaperFolder, effort: _Effort) -> list[Claim]:
     return edge_claims.figure_2(needed)
 
 
-def _whole_runs(folder: PaperFolder, effort: _Effort) -> pd.DataFrame:
-    points: Points = [("exact mean", count, {}) for count in effort.whole_counts]
-    return _simulate(folder, "figure-3", points, {"rule": "bound"}, effort.whole_runs)
+def _default_runs(folder: PaperFolder, effort: _Effort) -> pd.DataFrame:
+    points: Points = [("exact mean", count, {}) for count in effort.default_counts]
+    return _sample(folder, "figure-3", points, replace(effort, runs=effort.default_runs))
 
 
-def _figure_3(folder: PaperFolder, whole: pd.DataFrame) -> list[Claim]:
-    table = _table(folder, "figure-3", edge_tables.curves({"exact mean": _scenario({})}, LAST), whole)
+def _figure_3(folder: PaperFolder, times: pd.DataFrame) -> list[Claim]:
+    table = _table(folder, "figure-3", edge_tables.curves({"exact mean": _scenario({})}, LAST), times)
     folder.save_figure("figure-3", edge_figures.figure_3(table))
-    return edge_claims.figure_3(table, whole)
+    return edge_claims.figure_3(table, times)
 
 
 def _figure_4(folder: PaperFolder, effort: _Effort) -> list[Claim]:
@@ -115,9 +115,9 @@ def _figure_5(folder: PaperFolder, effort: _Effort) -> list[Claim]:
     return edge_claims.figure_5(table)
 
 
-def _figure_6(folder: PaperFolder, whole: pd.DataFrame) -> list[Claim]:
+def _figure_6(folder: PaperFolder, times: pd.DataFrame) -> list[Claim]:
     series = {f"gap 1e-{power}": _scenario({"algorithm.gap": 10.0**-power}) for power in (1, 3, 6, 9)}
-    table = _table(folder, "figure-6", edge_tables.curves(series, LAST), edge_tables.at_other_gaps(whole, series))
+    table = _table(folder, "figure-6", edge_tables.curves(series, LAST), edge_tables.at_other_gaps(times, series))
     folder.save_figure("figure-6", edge_figures.figure_6(table))
     return edge_claims.figure_6(table)
 
@@ -175,17 +175,15 @@ def _scenarios(series: Mapping[str, Table]) -> dict[str, Scenario]:
     return {name: _scenario(changes) for name, changes in series.items()}
 
 
-def _simulate(folder: PaperFolder, name: str, points: Points, stop: Table, repetitions: int) -> pd.DataFrame:
+def _sample(folder: PaperFolder, name: str, points: Points, effort: _Effort) -> pd.DataFrame:
+    """Many short runs, since most of the variance is in the distribution phase."""
     cases = [
         {"name": edge_tables.case_name(series, count), **changes, COUNT: count} for series, count, changes in points
     ]
-    results = folder.study(name, {**_PAPER, "stop": stop, "cases": cases, "repetitions": repetitions})
+    results = folder.study(
+        name, {**_PAPER, "stop": {"rounds": effort.rounds}, "cases": cases, "repetitions": effort.runs}
+    )
     return edge_tables.completion_times(results)
-
-
-def _sample(folder: PaperFolder, name: str, points: Points, effort: _Effort) -> pd.DataFrame:
-    """Many short runs, since most of the variance is in the distribution phase."""
-    return _simulate(folder, name, points, {"rounds": effort.short_rounds}, effort.short_runs)
 
 
 def _table(folder: PaperFolder, name: str, formulas: pd.DataFrame, times: pd.DataFrame) -> pd.DataFrame:
