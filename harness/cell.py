@@ -54,6 +54,7 @@ def traffic_settings(cpp: Any, settings: RunSettings, seeds: Seeds) -> Any:
 class CellNetwork:
     def __init__(self, cell: Any, workers: int) -> None:
         self.now_ns = 0
+        cell.__python_owns__ = True  # Or `__destruct__` would only drop the pointer.
         self._cell = cell
         self._nodes = workers + 1
         self._words = array("l", bytes(8 * 1024))

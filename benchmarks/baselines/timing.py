@@ -1,0 +1,60 @@
+"""Running the two baselines and gradwave, and what each costs."""
+
+import functools
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import gradwave
+from gradwave.harness import native
+from gradwave.harness.folders import cache_folder
+from gradwave.ns3_scripts.wheel import ns3_flags
+
+HERE = Path(__file__).resolve().parent
+
+
+@functools.cache
+def _standalone_program() -> Path:
+    program = cache_folder() / "standalone"
+    program.parent.mkdir(parents=True, exist_ok=True)
+    flags = ["-std=c++20", "-O2", *ns3_flags("core", "network", "mobility", "propagation", "wifi")]
+    subprocess.run(native.compile_command([HERE / "standalone.cc"], flags, program), check=True)
+    return program
+
+
+def standalone(**options: float) -> tuple[float, int]:
+    """The C++ program's CPU seconds, and the packets that it delivered."""
+    command = [_standalone_program(), *(f"--{name}={value:g}" for name, value in options.items())]
+    cpu_s, packets = subprocess.check_output(command, text=True).split()
+    return float(cpu_s), int(packets)
+
+
+def stock(job: str, amount: float) -> dict[str, float]:
+    command = [sys.executable, HERE / "stock.py", job, f"{amount:g}"]
+    return json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1])
+
+
+def children() -> list[Path]:
+    """Their folders under /proc. gradwave keeps its child between studies."""
+    lists = Path("/proc/self/task").glob("*/children")
+    return [Path("/proc", pid) for pids in lists for pid in pids.read_text().split()]
+
+
+def _cpu_s() -> float:
+    threads = (stat for child in children() for stat in child.glob("task/*/schedstat"))
+    return time.process_time() + sum(int(stat.read_text().split()[0]) for stat in threads) / 1e9
+
+
+def ours(experiment: dict[str, Any]) -> tuple[float, gradwave.Results]:
+    """The CPU seconds of `gradwave.run`, in this process and its child, after a first run has loaded everything."""
+    gradwave.run(experiment | {"repetitions": 1, "stop": {"time_s": 1e-3}}, progress=False)
+    before_s = _cpu_s()
+    results = gradwave.run(experiment, progress=False)
+    return _cpu_s() - before_s, results
+
+
+def report(what: str, figure: str, target: str, met: bool) -> None:
+    print(f"{what:66} {figure:>24}   target {target}: {'met' if met else 'MISSED'}", flush=True)

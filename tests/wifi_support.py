@@ -1,0 +1,34 @@
+"""Driving a Wi-Fi network directly, with no training above it."""
+
+import contextlib
+
+from gradwave.harness.network import Transfer
+from gradwave.harness.seeds import Seeds
+from gradwave.simulation import build_network
+from support import settings_of
+
+US, MS, S = 10**3, 10**6, 10**9
+
+
+def cell(workers=1, repetition=0, controller=None, **network):
+    run = settings_of(network=network, workers={"count": workers}, controller=controller or {})
+    return contextlib.closing(build_network(run, Seeds(1, repetition)))
+
+
+def until(network, until_ns, enough=None):
+    outcomes = []
+    while (enough is None or len(outcomes) < enough) and (batch := network.advance(until_ns)):
+        outcomes += batch
+    return outcomes
+
+
+def upload(network, workers, size_bytes, within_s=600):
+    """Each of these workers sends one message. The outcomes are in the same order."""
+    for worker in workers:
+        network.send(Transfer(worker, worker, (0,), size_bytes))
+    outcomes = until(network, network.now_ns + within_s * S, enough=len(workers))
+    return sorted(outcomes, key=lambda outcome: outcome.transfer_id)
+
+
+def total(network, column):
+    return sum(account[column] for account in network.accounts())
