@@ -35,6 +35,7 @@ MAX_BACKLOG = 1_000_000
 
 _WAITING = "it waits for a message that was lost or never sent, or that cannot get through"
 _JAMMED = "no waiting sender got a packet out for stop.stall_s"
+_TIMELESS = "its rounds take no time, so it would never reach stop.time_s"
 _SPINNING = f"{STEPS_WITHOUT_PROGRESS:,} events passed without a round"
 
 
@@ -90,7 +91,7 @@ class Runtime:
         self.messages_arrived = [0] * len(self.nodes)
         self.notes: dict[str, None] = {}
         self.stop_reason: str | None = None
-        self.stall = "its rounds take no time, so it would never reach stop.time_s"
+        self.stall = _WAITING
         self.waited_for: list[int] = []
         self._program = program
         self._processes: dict[int, Process] = {}
@@ -326,7 +327,7 @@ class Runtime:
             columns["persistence"] = sum(self.controllers.persistence.values()) / count
         self._idle_steps = 0
         if reason := self.recorder.add_round(task, model, time_s, updated, columns):
-            self.finish(reason)
+            self.finish(self._stalled(_TIMELESS) if reason == "stalled" else reason)
         if self._on_progress:
             stop, rounds = self.settings.stop, self.recorder.tracks[task].rounds
             self._on_progress(max(rounds / (stop.rounds or float("inf")), time_s / (stop.time_s or float("inf"))))

@@ -8,7 +8,7 @@ import pandas as pd
 
 IDEAL, MED, UNCERTAIN, SHARED = "mmtt-ideal", "med", "mmtt-uncertain", "med-shared"
 SCHEMES = (IDEAL, MED, UNCERTAIN)
-NAMES = {IDEAL: "MMTT-Ideal", MED: "MED", UNCERTAIN: "MMTT-Uncertain", SHARED: "MED, shared channel"}
+NAMES = {IDEAL: "MMTT-Ideal", MED: "MED", UNCERTAIN: "MMTT-Uncertain", SHARED: "med-shared"}
 LEARNERS = (4, 6, 8, 10)
 METRICS = ("training_time_s", "satisfaction", "drop_rate", "occupancy")
 

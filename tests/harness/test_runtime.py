@@ -203,6 +203,7 @@ def ticks(seconds, records=True):
         (ticks(0, records=False), {"stop": {"time_s": 5}}, "stalled", 0, "without a round"),
         (ticks(1, records=False), {}, "stalled", pytest.approx(5000, abs=9), "without a round"),
         (ticks(float("inf")), {}, "stalled", 1, "waits for a message"),
+        (lambda node: (node.finish("stalled") for _ in "."), {}, "stalled", 0, "cannot get through"),
         (waits, {}, "stalled", 1, "waits for a message"),
         (waits, {"workers": {"absences": [{"worker": 1}]}}, "stalled", 0, "under way for worker 1"),
     ],

@@ -27,7 +27,7 @@ _PROBE = 1.2
 _MOST_DRAWS_PER_TRIAL = 50
 
 _WIFI: Table = {"kind": "wifi", "standard": "802.11ac", "channel_width_hz": 40e6, "packet_bytes": 2296}
-"""200 Mb/s, which carries about as much as the fitted capacity."""
+"""200 Mb/s, of which one sender gets 165: a third more than the fitted capacity."""
 
 
 @dataclass(frozen=True)
