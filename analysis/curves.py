@@ -4,12 +4,13 @@ Each function takes the `rounds` rows of one point and task, and gives the colum
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gradwave.analysis.statistics import means_table
+from gradwave.analysis.statistics import group_intervals
 
 MOST_STEPS = 400
 _DRAWABLE = 1e30
@@ -54,15 +55,18 @@ def round_curve(rounds: pd.DataFrame, column: str) -> pd.DataFrame:
     """A property of each round, as far as half of the runs got. In long runs, neighbouring rounds are averaged."""
     if rounds.empty:
         return _summary(np.empty(0), np.empty(0))
-    last = rounds.groupby("repetition")["round"].max().quantile(0.5, interpolation="higher")
-    rounds = rounds[rounds["round"] <= last]
-    stride = math.ceil(last / MOST_STEPS)
-    bins = (-(-rounds["round"] // stride) * stride).clip(upper=last)
-    means = rounds[column].groupby([bins, rounds["repetition"]]).mean()
-    return _summary(means.index.get_level_values(0).to_numpy(), means.to_numpy(dtype=float))
+    numbers, values = rounds["round"].to_numpy(dtype=np.int64), rounds[column].to_numpy(dtype=float)
+    runs, names = pd.factorize(rounds["repetition"])
+    lasts = np.zeros(len(names), dtype=np.int64)
+    np.maximum.at(lasts, runs, numbers)
+    last = np.sort(lasts)[len(lasts) // 2]
+    stride, kept = math.ceil(last / MOST_STEPS), numbers <= last
+    means = group_intervals(((numbers - 1) // stride * len(names) + runs)[kept], values[kept])[0]
+    return _summary(np.minimum(last, (np.arange(len(means)) // len(names) + 1) * stride), means)
 
 
-def _summary(places: NDArray[np.float64], values: NDArray[np.float64]) -> pd.DataFrame:
-    known = pd.DataFrame({"x": places, "value": values}).dropna()
-    table = means_table(known, ["value"], ["x"]).rename(columns={"value_low": "low", "value_high": "high"})
-    return table[["x", "value", "low", "high", "n"]]
+def _summary(places: NDArray[Any], values: NDArray[np.float64]) -> pd.DataFrame:
+    known = ~np.isnan(values)
+    steps, groups = np.unique(places[known], return_inverse=True)
+    columns = (steps, *group_intervals(groups, values[known]))
+    return pd.DataFrame(dict(zip(("x", "value", "low", "high", "n"), columns, strict=True)))

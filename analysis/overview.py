@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from gradwave.analysis.curves import held_curve, round_curve
 from gradwave.analysis.drawing import COLOURS, STYLE, caption, fit_times, fit_to_lines, legend_below, plot_curve
 from gradwave.analysis.series import Series, series_of
+from gradwave.analysis.statistics import mean_interval
 from gradwave.harness.stored import Stored
 
 MOST_POINTS = len(COLOURS)
@@ -31,15 +32,13 @@ def draw_overview(results: Stored, with_instant: bool) -> Figure:
     handles = [Line2D([], [], color=colour) for colour in COLOURS[: len(shown)]]
     labels = [series.label for series in shown]
 
-    for rounds, colour in zip(tables, COLOURS, strict=False):
-        plot_curve(queues, round_curve(rounds, "queue_packets"), colour)
-        plot_curve(received, round_curve(rounds, "received"), colour)
     queues.set(title="Queue length", xlabel="round", ylabel="packets, mean of workers")
-    received.set(title="Updates received in time", xlabel="round", ylabel="updates")
-    for axes in (queues, received):
-        fit_to_lines(axes, from_zero=True)
-    for axes in (*learning[1:], queues, received):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _plot_by_round(queues, tables, "queue_packets")
+    if shown and all(series.settings["algorithm"]["kind"] == "none" for series in shown):
+        _plot_throughput(received, shown)
+    else:
+        received.set(title="Updates received in time", xlabel="round", ylabel="updates")
+        _plot_by_round(received, tables, "received")
 
     if learns:
         by_time, by_round = learning
@@ -58,6 +57,7 @@ def draw_overview(results: Stored, with_instant: bool) -> Figure:
         for axes in learning:
             fit_to_lines(axes, is_loss=True)
         fit_times(by_time)
+        by_round.locator_params(axis="x", integer=True, min_n_ticks=1)
 
     legend_below(figure, handles, labels)
     repetitions = max((len(series.runs) for series in shown), default=0)
@@ -66,6 +66,21 @@ def draw_overview(results: Stored, with_instant: bool) -> Figure:
     title += f" (first {len(shown)} of {len(every)})" if len(every) > MOST_POINTS else ""
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
     return figure
+
+
+def _plot_by_round(axes: Axes, tables: list[pd.DataFrame], column: str) -> None:
+    for rounds, colour in zip(tables, COLOURS, strict=False):
+        plot_curve(axes, round_curve(rounds, column), colour)
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    fit_to_lines(axes, from_zero=True)
+
+
+def _plot_throughput(axes: Axes, shown: list[Series]) -> None:
+    """Traffic alone has no updates to show."""
+    means = [mean_interval(series.measure("background_bps") / 1e6) for series in shown]
+    halves = [mean.high - mean.value for mean in means]
+    axes.bar(range(len(means)), [mean.value for mean in means], 0.7, yerr=halves, color=COLOURS[: len(means)])
+    axes.set(title="Background traffic delivered", ylabel="Mb/s", xticks=[], xlim=(-1, len(means)), ylim=(0, None))
 
 
 def _instant_curves(results: Stored, shown: list[Series]) -> Iterator[pd.DataFrame]:

@@ -64,8 +64,8 @@ class Series:
 
     def measure(self, column: str) -> pd.Series:
         """A column of `runs`, by repetition. It is NaN where a run lacks it, or has diverged past all use."""
-        values = self.runs[column].astype(float) if column in self.runs else pd.Series(np.nan, self.runs.index)
-        return values.where(values.abs() < 1e100)
+        values = self.runs[column].to_numpy(dtype=float, na_value=np.nan) if column in self.runs else np.nan
+        return pd.Series(np.where(np.abs(values) < 1e100, values, np.nan), self.runs.index, dtype=float)
 
     def has_curve(self, column: str) -> bool:
         """Whether the loss, or the accuracy, is measured in the course of its runs."""
@@ -78,9 +78,10 @@ class Series:
         known = self.columns[name]
         by_task = self.task is not None and "task" in known
         wanted = [key for key in known if key not in self.swept] if columns is None else ["repetition", *columns]
-        read = [key for key in known if key in wanted or (by_task and key == "task")]
+        read = [key for key in dict.fromkeys([*wanted, *["task"] * by_task]) if key in known]
         table = self.study.table(name, read, point=self.point, **where)
-        return (table[table["task"] == self.task] if by_task else table).reindex(columns=wanted)
+        table = table[table["task"] == self.task] if by_task else table
+        return table if read == wanted else table.reindex(columns=wanted)
 
     def batches(self, name: str, columns: Sequence[str] | None, rows_per_round: int = 1) -> Iterator[pd.DataFrame]:
         """`table` in one piece, or run by run where it would take much memory."""

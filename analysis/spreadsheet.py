@@ -1,5 +1,8 @@
 """Tables as CSV that a spreadsheet can open without running anything."""
 
+import csv
+import io
+
 import pandas as pd
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -11,12 +14,14 @@ def csv_bytes(table: pd.DataFrame, header: bool = True) -> bytes:
     >>> csv_bytes(pd.DataFrame({"case": ["=1+1", "plain"], "change": [-1.5, 2]}))
     b"case,change\\r\\n'=1+1,-1.5\\r\\nplain,2.0\\r\\n"
     """
-    safe = table.copy(deep=False)
-    for column in table.select_dtypes(exclude=["number", "bool"]):
-        safe[column] = pd.Series([_as_text(cell) for cell in table[column]], table.index, dtype=object)
-    # With both characters in the line ending, a cell that holds either one is quoted.
-    text: str = safe.rename(columns=_as_text).to_csv(index=False, header=header, lineterminator="\r\n")
-    return text.encode(errors="replace")
+    cells = table.to_numpy(dtype=object, copy=True)
+    cells[pd.isna(cells)] = None
+    text = io.StringIO()
+    writer = csv.writer(text)
+    if header:
+        writer.writerow(map(_as_text, table.columns))
+    writer.writerows(map(_as_text, row) for row in cells.tolist())
+    return text.getvalue().encode(errors="replace")
 
 
 def _as_text(cell: object) -> object:

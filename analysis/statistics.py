@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
+from scipy import special, stats
 
 from gradwave.analysis.checks import require_between, require_choice, require_count
 from gradwave.harness.errors import InputError
@@ -156,17 +156,32 @@ def means_table(table: pd.DataFrame, columns: Sequence[str], by: Sequence[str], 
     1   0.2  1     5.0         NaN          NaN
     """
     _require_columns(table, [*columns, *by])
-    tail = _tail(level, 1)
-    values = pd.DataFrame({column: _floats(table[column]) for column in columns}, index=pd.RangeIndex(len(table)))
-    keys = [table[key].reset_index(drop=True) for key in by] or [np.zeros(len(table))]
-    groups = values.groupby(keys, dropna=False, observed=True, sort=False)
-    means, counts = groups.mean(), groups.count()
-    halves = groups.sem() * stats.t.isf(tail, counts.to_numpy(dtype=float) - 1)
-    summary = {"n": groups.size()}
+    groups = np.zeros(len(table), dtype=np.intp)
+    for key in by:
+        codes, names = pd.factorize(table[key], use_na_sentinel=False)
+        groups = pd.factorize(groups * len(names) + codes)[0]
+    _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    summary = {key: table[key].array[firsts] for key in by} | {"n": sizes}
     for column in columns:
-        mean, half = means[column], halves[column]
-        summary |= {column: mean, f"{column}_low": mean - half, f"{column}_high": mean + half}
-    return pd.DataFrame(summary).reset_index(drop=not by)
+        mean, low, high, _ = group_intervals(groups, _floats(table[column]), level)
+        summary |= {column: mean, f"{column}_low": low, f"{column}_high": high}
+    return pd.DataFrame(summary)
+
+
+def group_intervals(
+    groups: NDArray[np.intp], values: NDArray[np.float64], level: float = 0.95
+) -> tuple[NDArray[Any], ...]:
+    """`mean_interval` for the groups 0, 1, ... at once: arrays of the value, low, high and n."""
+    size, known = groups.max(initial=-1) + 1, ~np.isnan(values)
+    groups, values = groups[known], values[known]
+    n = np.bincount(groups, minlength=size)
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        mean = np.bincount(groups, values, size) / n
+        # A second pass takes out the first one's rounding, so that equal values have no spread.
+        mean += np.nan_to_num(np.bincount(groups, values - mean[groups], size) / n)
+        variance = np.bincount(groups, (values - mean[groups]) ** 2, size) / (n * (n - 1))
+        half = _t_quantile(_tail(level, 1), n - 1) * np.sqrt(variance)
+        return mean, mean - half, mean + half, n
 
 
 def paired_difference(
@@ -207,7 +222,7 @@ def unpaired_difference(values: ArrayLike, baseline: ArrayLike, level: float = 0
         one, other = (float(sample.var(ddof=1)) / sample.size for sample in (first, second))
         share = one / (one + other) if one + other else 1.0
         freedom = 1 / (share**2 / (first.size - 1) + (1 - share) ** 2 / (second.size - 1))
-        half = float(stats.t.isf(tail, freedom)) * math.sqrt(one + other)
+        half = float(_t_quantile(tail, freedom)) * math.sqrt(one + other)
     return Estimate(value, value - half, value + half, n)
 
 
@@ -348,8 +363,13 @@ def _restricted_mean(
 
 def _student(value: float, variance: float, n: int, tail: float) -> Estimate:
     """The interval around a value, from its plug-in variance, to which Bessel's correction is applied."""
-    half = float(stats.t.isf(tail, n - 1)) * math.sqrt(variance * n / (n - 1)) if n > 1 else math.nan
+    half = float(_t_quantile(tail, n - 1)) * math.sqrt(variance * n / (n - 1)) if n > 1 else math.nan
     return Estimate(value, value - half, value + half, n)
+
+
+def _t_quantile(tail: float, freedom: ArrayLike) -> Any:
+    """`stats.t.isf`, without its overhead: a report takes thousands of intervals."""
+    return -special.stdtrit(freedom, tail)
 
 
 def _tail(level: float, comparisons: int) -> float:

@@ -31,16 +31,21 @@ class Stored(Protocol):
     def table(self, name: str, columns: list[str] | None = None, **where: Any) -> "pd.DataFrame": ...
 
 
+def short_keys(keys: list[str]) -> list[str]:
+    """Each without its section, unless that leaves it ambiguous."""
+    short = [key.rpartition(".")[2] for key in keys]
+    ambiguous = {name for name in short if short.count(name) > 1} | {"kind", "count"}
+    return [key if name in ambiguous else name for key, name in zip(keys, short, strict=True)]
+
+
 def point_label(columns: dict[str, Any]) -> str:
     """A point's case and swept values, for a legend.
 
     >>> point_label({"case": "controlled", "network.background_load": 0.2})
     'controlled, background_load = 0.2'
     """
-    short = [key.rpartition(".")[2] for key in columns]
     parts = []
-    for name, (key, value) in zip(short, columns.items(), strict=True):
+    for name, (key, value) in zip(short_keys(list(columns)), columns.items(), strict=True):
         shown = f"{value:g}" if isinstance(value, float) else str(value)
-        ambiguous = short.count(name) > 1 or name in ("kind", "count")
-        parts.append(shown if key == "case" else f"{key if ambiguous else name} = {shown}")
+        parts.append(shown if key == "case" else f"{name} = {shown}")
     return ", ".join(parts)

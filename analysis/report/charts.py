@@ -1,6 +1,7 @@
 """The kinds of figure that several sections draw."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ from gradwave.analysis.series import Series
 
 WIDTH = 10.0
 _MOST_GREY_LINES = 100
+_LABEL_WIDTH = 44
+_NAME = re.compile(r"\b([A-Za-z_][A-Za-z0-9_.:]{0,40}) = ")
 
 
 def panels(count: int, across: int, height: float, **shared: Any) -> tuple[Figure, list[Axes]]:
@@ -31,9 +34,13 @@ def panels(count: int, across: int, height: float, **shared: Any) -> tuple[Figur
 
 
 def bar_panels(labels: Sequence[str], count: int = 1) -> tuple[Figure, list[Axes]]:
-    """Panels side by side, with a row for each label."""
-    figure, every = panels(count, count, 1.0 + 0.32 * len(labels), sharey=True)
-    every[0].set_yticks(range(len(labels)), [caption(label, 44) for label in labels])
+    """Panels side by side, with a row for each label. Long labels keep their values, and the axis names the keys."""
+    figure, every = panels(count, count, 1.0 + min(0.32 * len(labels), 1.3 + 0.18 * len(labels)), sharey=True)
+    names = {tuple(_NAME.findall(label)) for label in labels}
+    if max(map(len, labels)) > _LABEL_WIDTH and len(names) == 1 and (shared := names.pop()):
+        labels = [_NAME.sub("", label) for label in labels]
+        every[0].set_ylabel("\n".join(shared) if len(labels) < 16 else ", ".join(shared), fontsize=9)
+    every[0].set_yticks(range(len(labels)), [caption(label, _LABEL_WIDTH) for label in labels])
     every[0].set_ylim(len(labels) - 0.5, -0.5)
     for axes in every:
         axes.grid(False, axis="y")

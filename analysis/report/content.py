@@ -14,6 +14,7 @@ from gradwave.analysis.drawing import save_pdf, save_png
 from gradwave.analysis.report.scope import Scope
 from gradwave.analysis.series import Series
 from gradwave.analysis.spreadsheet import csv_bytes
+from gradwave.harness.stored import short_keys
 
 _MOST_ROWS = 500
 _OPEN_ROWS = 25
@@ -25,6 +26,7 @@ class Cell:
     Attributes:
         aside: Smaller text after it, such as the interval. `lead` is the same before it.
         order: What its column sorts by, if it is a number.
+        series: The one that it names.
     """
 
     text: str
@@ -33,6 +35,7 @@ class Cell:
     strong: bool = False
     colour: str = ""
     lead: str = ""
+    series: Series | None = None
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -100,7 +103,8 @@ class Section:
     ) -> None:
         """Show a table, without its empty columns."""
         cells = [[cell if isinstance(cell, Cell) else Cell(cell) for cell in row] for row in rows]
-        kept = [index for index in range(len(header)) if any(row[index].text for row in cells)]
+        header, cells = _with_swept_columns(list(header), cells)
+        kept = [index for index in range(len(header)) if any(row[index].text or row[index].lead for row in cells)]
         if kept:
             self.blocks.append(
                 {
@@ -117,9 +121,31 @@ class Section:
     def label(self, series: Series) -> Cell:
         """A series' name, with its colour and the number that `--points` knows it by."""
         lead = f"#{series.number}" if len(self.scope.every) > 1 else ""
-        return Cell(series.label, lead=lead, colour=self.scope.coloured.get(series, ""))
+        return Cell(series.label, lead=lead, series=series, colour=self.scope.coloured.get(series, ""))
 
 
-def keyed(series: Series, table: pd.DataFrame) -> pd.DataFrame:
-    """The table behind the columns that name its series."""
-    return table.assign(**series.keys)[[*series.keys, *table.columns]]
+def _with_swept_columns(header: list[str], rows: list[list[Cell]]) -> tuple[list[str], list[list[Cell]]]:
+    """In a sweep over several keys, each gets a column in place of the one long name, so that it can be sorted by."""
+    every = [row[0].series for row in rows if row[0].series]
+    keys = list(dict.fromkeys(key for series in every for key in series.swept))
+    if len(keys) < 2:
+        return header, rows
+
+    def cells(name: Cell, series: Series) -> list[Cell]:
+        rest = ", ".join(filter(None, [series.folder, series.task]))
+        values = (series.swept.get(key, "") for key in keys)
+        return [
+            Cell(rest, order=None if rest else series.number, colour=name.colour, lead=name.lead),
+            *(Cell(f"{v:g}", order=v) if type(v) in (int, float) else Cell(str(v)) for v in values),
+        ]
+
+    expanded = [[*cells(row[0], series), *row[1:]] for row, series in zip(rows, every, strict=True)]
+    return [header[0], *short_keys(keys), *header[1:]], expanded
+
+
+def keyed(series: Series, table: pd.DataFrame, **more: object) -> pd.DataFrame:
+    """The table behind the columns that name its series, and any more."""
+    named = table.copy(deep=False)
+    for place, (key, value) in enumerate((series.keys | more).items()):
+        named.insert(place, key, value)
+    return named

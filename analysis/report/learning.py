@@ -26,8 +26,7 @@ def add_curves(section: Section) -> None:
                 curve = held_curve(rounds, measure, against, series.measure(f"initial_{measure}"), end)
                 if not curve.empty:
                     curves.setdefault((measure, against), {})[series] = curve
-                    named = curve.assign(measure=measure, against=against)[["measure", "against", *curve]]
-                    section.store("learning", keyed(series, named))
+                    section.store("learning", keyed(series, curve, measure=measure, against=against))
     if not curves:
         return
     figure, axes = panels(len(curves), 2, 3.2)

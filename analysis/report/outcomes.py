@@ -173,7 +173,7 @@ def _arrays(means: Sequence[Estimate], scale: float) -> tuple[list[float], list[
 
 def _dots(axes: Axes, means: Sequence[Estimate], colours: Sequence[str], measure: Measure) -> None:
     values, halves = _arrays(means, measure.scale)
-    axes.errorbar(values, range(len(means)), xerr=halves, fmt="none", ecolor=colours)
+    axes.hlines(range(len(means)), np.subtract(values, halves), np.add(values, halves), colors=colours)
     axes.scatter(values, range(len(means)), c=colours, zorder=3)
     axes.set_title(measure.title, fontsize=10)
     axes.locator_params(axis="x", nbins=3)

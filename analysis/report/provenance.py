@@ -49,10 +49,9 @@ def add_troubles(section: Section) -> None:
     for study in scope.studies:
         if not study.finished:
             section.findings.append(f"{study.folder.name} is running or was interrupted. These are its runs so far.")
-    notes = Counter(
-        note for point in scope.points for text in point.runs.get("notes", ()) for note in str(text).splitlines()
-    )
-    rows = ([note, Cell(str(count), order=count)] for note, count in notes.most_common() if note not in ("None", "nan"))
+    texts = (text for point in scope.points for text in point.runs.get("notes", ()) if isinstance(text, str))
+    notes = Counter(note for text in texts for note in text.splitlines())
+    rows = ((note, Cell(str(count), order=count)) for note, count in notes.most_common())
     section.table("Notes that the runs left.", ["note", "runs"], rows)
 
 
@@ -80,11 +79,13 @@ def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
 
 def add_settings(section: Section) -> None:
     scope = section.scope
+    first = scope.listed[0]
     settings = pd.DataFrame([dict(_flat(point.settings)) for point in scope.listed])
     section.store("settings", pd.DataFrame([point.keys for point in scope.listed]).join(settings.map(_as_value)))
     # Keys that only some kinds of algorithm or network have come last.
     differing = [key for key in settings if settings[key].nunique() > 1]
     differing += [key for key in settings if settings[key].nunique() == 1 and settings[key].isna().any()]
+    differing = [key for key in differing if len(first.swept) < 2 or key not in first.swept]
     shown = settings[differing[:_MOST_DIFFERING_KEYS]].fillna("")
     if differing:
         more = len(differing) - shown.shape[1]
@@ -96,7 +97,6 @@ def add_settings(section: Section) -> None:
                 for point, values in zip(scope.listed, shown.to_numpy(), strict=True)
             ),
         )
-    first = scope.listed[0]
     section.blocks.append(
         {"kind": "listing", "caption": f"All settings of {first.label}", "text": tomli_w.dumps(first.settings)}
     )

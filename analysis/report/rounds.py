@@ -28,8 +28,8 @@ _MARKERS: dict[str, dict[str, Any]] = {
     "cancelled": {"marker": "x", "color": "#555555"},
     "lost": {"marker": "x", "color": "#C00000", "markeredgewidth": 2},
 }
-_MOST_TIMELINES = 100
-_ROWS_ON_PAGE = 120_000
+_MOST_TIMELINES = 40
+_ROWS_ON_PAGE = 80_000
 """Bars and rounds of all timelines together, which keeps the page to a few megabytes."""
 _PRINTED_POINTS, _PRINTED_ROUNDS, _PRINTED_BARS = 4, 3, 3000
 
@@ -72,7 +72,7 @@ def add_rounds(section: Section) -> None:
             update_means.append(parts.fillna({"task": ""}).groupby(["task", "repetition"]).mean().reset_index("task"))
             if point in wanted and repetition in split["repetition"].to_numpy():
                 examples.append(_example(point, repetition, journeys, downlinks, splits, _ROWS_ON_PAGE // len(wanted)))
-                section.store("timeline", keyed(point, examples[-1].bars.assign(repetition=repetition)))
+                section.store("timeline", keyed(point, examples[-1].bars, repetition=repetition))
         for series in point.tasks if round_means else ():
             for means, target in ((round_means, by_round), (update_means, by_update)):
                 own = pd.concat(means)
@@ -85,7 +85,10 @@ def add_rounds(section: Section) -> None:
     if examples := [example for example in examples if not example.rounds.empty]:
         section.blocks.append({"kind": "explorer", "data": _explorer(examples)})
         figure = _draw_timelines(spread(examples, _PRINTED_POINTS))
-        section.figure("timeline", figure, "The first rounds' timelines, for print.", on_page=False)
+        text = "The first rounds' timelines, for print."
+        if len(wanted) < len(points):
+            text = f"The list has {len(wanted)} of {len(points)} points; choose others with --points. {text}"
+        section.figure("timeline", figure, text, on_page=False)
 
 
 def _explained(point: Series) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, dict[Series, pd.DataFrame]]]:

@@ -14,7 +14,7 @@ from gradwave.harness.stored import Stored
 
 Item = TypeVar("Item")
 
-MOST_BARS = 40
+MOST_BARS = 64
 OTHERS = "#B8BEC6"
 """The colour of the series that have none of their own."""
 

@@ -108,7 +108,7 @@ def add_targets(section: Section) -> None:
         summaries = _summaries(times)
         for series, summary in summaries.items():
             about = {"measure": target.measure, "target": target.value}
-            section.store("target_times", keyed(series, times[series].assign(**about)))
+            section.store("target_times", keyed(series, times[series], **about))
             section.store("time_to_target", pd.DataFrame([series.keys | about | _summary_row(summary)]))
             rows.append([section.label(series), *_cells(summary, times[series])])
         section.say(f"The target{f' of {task}' if task else ''} is {target}{target.origin}.")

@@ -47,7 +47,7 @@ def add_queues(section: Section) -> None:
         for name in _CURVES:
             if not (curve := round_curve(rounds, name)).empty:
                 curves[name][series] = curve
-                section.store("queues", keyed(series, curve.rename(columns={"x": "round"}).assign(measure=name)))
+                section.store("queues", keyed(series, curve.rename(columns={"x": "round"}), measure=name))
     curves = {name: lines for name, lines in curves.items() if any(line["value"].any() for line in lines.values())}
     if curves:
         figure, axes = panels(len(curves), 3, 3.2)
@@ -71,7 +71,7 @@ def _add_fates(section: Section) -> None:
         }
         for sender, table in runs.items():
             means = means_table(table, _PACKETS, [])
-            section.store("packet_fates", keyed(point, means.assign(sender=sender)[["sender", *means]]))
+            section.store("packet_fates", keyed(point, means, sender=sender))
             senders[sender][point] = means.iloc[0]
     senders = {name: own for name, own in senders.items() if any(mean["packets_offered"] for mean in own.values())}
     if not senders:

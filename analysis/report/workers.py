@@ -77,7 +77,7 @@ def _heat(figure: Figure, axes: Axes, table: pd.DataFrame) -> None:
             ink = "white" if value > 0.6 * most else "black"
             axes.text(column + 1, row, number(value, 3), ha="center", va="center", fontsize=8, color=ink)
     else:
-        figure.colorbar(image, ax=axes, pad=0.01, label="updates")
+        figure.colorbar(image, ax=axes, pad=0.01, aspect=10 + rows, label="updates")
         axes.locator_params(axis="x", integer=True)
     axes.set_xlabel("worker")
     axes.grid(False)

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import gradwave
+from gradwave.analysis.overview import draw_overview
 from gradwave.analysis.report import outcomes, rounds, target
 from gradwave.analysis.report.content import Section
 from gradwave.analysis.report.destination import replacing
@@ -66,6 +67,20 @@ def test_folders_with_no_repetition_in_common_get_welchs_interval(folders, tmp_p
     assert not change["paired"]
     welch = stats.ttest_ind(*samples, equal_var=False).confidence_interval()
     assert [change["low"], change["high"]] == pytest.approx(welch)
+
+
+def test_the_picture_of_traffic_alone_shows_its_throughput(folders):
+    _, throughput = draw_overview(folders[0], with_instant=False).axes
+    means = folders[0].runs.groupby("point")["background_bps"].mean() / 1e6
+    assert [bar.get_height() for bar in throughput.patches] == pytest.approx(means.tolist())
+
+
+def test_a_sweep_over_several_keys_has_a_column_for_each(folders, tmp_path):
+    section = Unsaved(Scope(folders[:1], Choices()), tmp_path, "name", "title")
+    outcomes.add_results(section)
+    table = next(block for block in section.blocks if block["kind"] == "table")
+    assert [title for title, _ in table["header"][:4]] == ["point", "case", "background_load", "runs"]
+    assert [cell.text for cell in table["rows"][3][1:4]] == ["many", "0.6", "3"]
 
 
 def test_large_studies_are_read_run_by_run_with_the_same_result(mixed, report, tmp_path, monkeypatch):

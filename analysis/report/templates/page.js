@@ -111,9 +111,14 @@ function explore(data) {
         shape(bar, "title", {}, `${whose}: ${data.parts[kind]} for ${duration(end - start)}, from ${start} s`);
       } else {
         const fate = fates[kind - FATE_KIND], [glyph, colour] = GLYPHS[fate];
-        const style = `fill:${colour};font-size:${Math.min(13, lane + 3)}px;stroke:white;stroke-width:2;paint-order:stroke`;
-        const at = { x: x(end), y: y + lane / 2, "text-anchor": "middle", "dominant-baseline": "central", style };
-        shape(shape(svg, "text", at, glyph), "title", {}, `${whose}: ${data.fates[fate]} at ${end} s`);
+        const [cx, cy, size] = [x(end), y + lane / 2, Math.min(13, lane + 3)];
+        const [fill, stroke] = fate === "used" ? ["black", "white"] : ["white", "black"];
+        const centred = { x: cx, y: cy, "text-anchor": "middle", "dominant-baseline": "central" };
+        const style = `fill:${colour};font-size:${size}px;stroke:white;stroke-width:2;paint-order:stroke`;
+        const mark = fate === "used" || fate === "unused"
+          ? shape(svg, "circle", { cx, cy, r: size / 3, fill, stroke })
+          : shape(svg, "text", { ...centred, style }, glyph);
+        shape(mark, "title", {}, `${whose}: ${data.fates[fate]} at ${end} s`);
       }
     }
     for (const own of shown) {
