@@ -1,0 +1,117 @@
+"""Writes settings.md from the schema. Run it after changing a setting; a test fails until then."""
+
+import re
+import types
+import typing
+from pathlib import Path
+from typing import Any, Literal
+
+import tomli_w
+from pydantic.fields import FieldInfo
+
+from gradwave.experiment import StudySettings
+from gradwave.harness.settings.algorithms import OwnAlgorithmSettings
+from gradwave.harness.settings.base import Section
+from gradwave.harness.settings.federated import AsynchronousSettings, FederatedSettings
+from gradwave.harness.settings.multitask import SharedTaskSettings
+from gradwave.harness.settings.run import KINDS, RunSettings
+from gradwave.harness.settings.task import TaskSettings
+from gradwave.harness.settings.wifi import RadioPower
+from gradwave.harness.settings.workers import Absence
+
+PAGE = Path(__file__).with_name("settings.md")
+_INTRODUCTION = """# Settings
+
+<!-- Written by docs/write_settings.py from the schema. -->
+
+An experiment is a TOML file, or a dict with the same keys. Every key has a default, and names end in their unit.
+`--set KEY=VALUE` changes one for a single command. Your own code is named as `"file.py:name"`, relative to the
+experiment file, and **running the experiment runs that code**. In a dict, the object itself can take its place.
+"""
+
+Fields = dict[str, FieldInfo]
+
+
+def _own(schema: type[Section], *listed_above: type[Section]) -> Fields:
+    """Its keys, less those that a table above it has described in the same way."""
+
+    def is_listed(name: str, field: FieldInfo) -> bool:
+        fields = [other.model_fields[name] for other in listed_above if name in other.model_fields]
+        return any(other.default == field.default for other in fields)
+
+    return {name: field for name, field in schema.model_fields.items() if not is_listed(name, field)}
+
+
+def _tables() -> list[tuple[str, str, Fields]]:
+    """Each table's heading, introduction and keys."""
+    top = RunSettings.model_fields
+    tables = [("The top level", "", {"seed": top["seed"], **StudySettings.model_fields})]
+    for name, field in top.items():
+        if name == "tasks":
+            tables.append(("`[[tasks]]`", SharedTaskSettings.__doc__ or "", _own(SharedTaskSettings, TaskSettings)))
+        elif name in KINDS:
+            tables += _kinds(name)
+        elif name != "seed":
+            tables.append((f"`[{name}]`", "", typing.cast(type[Section], field.annotation).model_fields))
+        if name == "workers":
+            tables.append(("`[[workers.absences]]`", "", Absence.model_fields))
+    return tables
+
+
+def _kinds(section: str) -> list[tuple[str, str, Fields]]:
+    shared = {FederatedSettings: "the four `fed` kinds", AsynchronousSettings: "`fedasync` and `fedbuff`"}
+    own = {"file.py:Class": OwnAlgorithmSettings} if section == "algorithm" else {}
+    tables: list[tuple[str, str, Fields]] = []
+    listed: list[type[Section]] = []
+    for number, (kind, schema) in enumerate((KINDS[section] | own).items()):
+        for base, users in shared.items():
+            if issubclass(schema, base) and base not in listed:
+                tables.append((f"`[{section}]`, for {users}", "", _own(base, *listed)))
+                listed.append(base)
+        heading = f'`[{section}]`, `kind = "{kind}"`' + ("" if number else " (the default)")
+        tables.append((heading, schema.__doc__ or "", _own(schema, *filter(lambda b: issubclass(schema, b), listed))))
+        if kind == "wifi":
+            tables.append(("`[network.radio_power_w]`", RadioPower.__doc__ or "", RadioPower.model_fields))
+    return [(heading, text, {k: f for k, f in fields.items() if k != "kind"}) for heading, text, fields in tables]
+
+
+def _as_toml(value: Any) -> str:
+    """
+    >>> _as_toml(5e6), _as_toml(1e-6), _as_toml({"from": 10.0, "to": 20.0})
+    ('5e6', '1e-6', '{from = 10, to = 20}')
+    """
+    if isinstance(value, float):
+        return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:g}")
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_as_toml(item)}" for key, item in value.items()) + "}"
+    return tomli_w.dumps({"": value}).partition("= ")[2].strip()
+
+
+def _choices(annotation: Any) -> tuple[Any, ...]:
+    if typing.get_origin(annotation) is Literal:
+        return typing.get_args(annotation)
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        members = [member for member in typing.get_args(annotation) if member is not type(None)]
+        return _choices(members[0]) if len(members) == 1 else ()
+    return ()
+
+
+def _row(name: str, field: FieldInfo) -> str:
+    default = None if field.is_required() else field.get_default(call_default_factory=True)
+    shown = "" if default in (None, {}, []) else f"`{_as_toml(default)}`"
+    assert field.description, f"{name} has no docstring"
+    listed = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
+    return f"| `{name}` | {shown} | {listed and f'One of {listed}. '}{field.description} |"
+
+
+def page() -> str:
+    parts = [_INTRODUCTION]
+    for heading, text, fields in _tables():
+        rows = [_row(name, field) for name, field in fields.items()]
+        parts += [f"## {heading}\n", *([f"{text}\n"] if text else [])]
+        parts.append("\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows, ""]))
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,60 @@
+"""The package as others get it: from a wheel, and from a git URL."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+SOURCE_FILES = (".py", ".cc", ".h", ".toml", ".html", ".css", ".js", ".typed")
+
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *map(str, arguments), "--no-deps"], check=True)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree, committed afresh, so that no leftover of an earlier build gets in."""
+    if not (shutil.which("git") and (ROOT / ".git").exists()):
+        pytest.skip("needs git, and a git checkout")
+    copy = tmp_path_factory.mktemp("repository")
+    listed = subprocess.check_output(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=ROOT)
+    for name in map(os.fsdecode, listed.split(b"\0")[:-1]):
+        if os.path.lexists(ROOT / name):
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name, follow_symlinks=False)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
+        subprocess.run(git + arguments, cwd=copy, check=True, capture_output=True)
+    return copy
+
+
+def files_in(package):
+    walked = (os.path.join(folder, name) for folder, _, names in os.walk(package, followlinks=True) for name in names)  # noqa: PTH118
+    return {os.path.relpath(path, package) for path in walked if path.endswith(SOURCE_FILES)}
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_an_install_outside_the_checkout_is_whole_and_trains_over_ns3(repository, tmp_path, route):
+    source = f"git+{repository.as_uri()}"
+    if route == "wheel":
+        pip("wheel", repository, "--wheel-dir", tmp_path)
+        [source] = tmp_path.glob("*.whl")
+    site = tmp_path / "site"
+    pip("install", source, "--target", site)
+    assert files_in(site / "gradwave") == files_in(ROOT / "src/gradwave")
+
+    # A user's own module of this name must shadow nothing.
+    (tmp_path / "training.py").write_text("raise SystemExit('shadowed')")
+    script = (
+        "import gradwave; print(gradwave.__file__);"
+        "print(gradwave.run({'task.classes': [3, 8], 'stop.rounds': 2}).runs.updates[0])"
+    )
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+    assert said.splitlines() == [str(site / "gradwave/__init__.py"), "2"]
+    assert (site / "bin/gradwave").exists()
