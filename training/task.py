@@ -27,6 +27,9 @@ class Task:
         gradients_follow: A hint that every worker's gradient will be wanted at the weights that are measured.
     """
 
+    measuring_chunk = 256
+    """Examples measured at once: few enough that a network's activations stay in the processor's cache."""
+
     def __init__(
         self, module: nn.Module, loss: Loss, data: Data, shares: list[NDArray[Any]], seeds: Seeds, trains: bool
     ) -> None:
@@ -78,7 +81,7 @@ class Task:
         self.module.train()
         self.module.zero_grad()
         self.seed_draws("gradient", worker, round)
-        for chunk in _chunks(len(shard)):
+        for chunk in _chunks(len(shard), CHUNK_SAMPLES):
             outputs, targets = self.forward(shard, chunk)
             loss = self.loss(outputs, targets) * (len(targets) / len(shard))
             loss.backward()
@@ -121,7 +124,7 @@ class Task:
         self.module.eval()
         self.seed_draws("measure")
         train, loss = self.data.train, 0.0
-        for chunk in _chunks(len(train)):
+        for chunk in _chunks(len(train), self.measuring_chunk):
             outputs, targets = self.forward(train, chunk)
             loss += self.loss(outputs, targets).item() * len(targets) / len(train)
         return loss, self._accuracy()
@@ -138,7 +141,9 @@ class Task:
         if test is None or self.data.class_names is None:
             return None
         own_loss = self.loss is not classification_loss
-        counts = [count_correct(*self.forward(test, chunk), own_loss) for chunk in _chunks(len(test))]
+        counts = [
+            count_correct(*self.forward(test, chunk), own_loss) for chunk in _chunks(len(test), self.measuring_chunk)
+        ]
         return None if None in counts else sum(filter(None, counts)) / test.targets.numel()
 
 
@@ -155,7 +160,7 @@ def _placed(value: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
     return value.to(device, dtype if value.is_floating_point() else None)
 
 
-def _chunks(count: int) -> Iterator[slice]:
+def _chunks(count: int, most: int) -> Iterator[slice]:
     """Slices of nearly one size, since batch normalization fails on a lone example."""
-    pieces = math.ceil(count / CHUNK_SAMPLES)
+    pieces = math.ceil(count / most)
     return (slice(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces))

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import pytest
 import torch
@@ -27,7 +28,7 @@ def test_algorithm_2_follows_the_queue_within_its_bounds(engine, step, factor):
     rounds = controlled(engine, load=0.8, rounds=60, kind="queue", step=step, factor=factor).rounds
     # A model arrives as the round before it ends, so the controller sees that round's queue.
     queues, expected = [0, *rounds.queue_packets], [0.2]
-    for last, now in zip(queues, queues[1:-1], strict=False):
+    for last, now in itertools.pairwise(queues[:-1]):
         expected.append(min(1, max(0.005, expected[-1] + step if now > last else expected[-1] * factor)))
     assert rounds.persistence.tolist() == pytest.approx(expected)
     assert (rounds.queue_packets.diff() > 0).any() and (rounds.queue_packets.diff() <= 0).any()

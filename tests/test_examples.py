@@ -1,0 +1,76 @@
+"""The example studies, run small. Each test checks the effect that its study is there to show."""
+
+import runpy
+
+import matplotlib.pyplot as plt
+import pytest
+from learning_support import INSTANT, one_weight_task
+
+import gradwave
+from gradwave.experiment import read_experiment
+from gradwave.study import conduct
+from support import ROOT, simulate
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    def run(name, *overrides):
+        experiment = read_experiment(EXAMPLES / f"{name}.toml", ["repetitions=1", *overrides])
+        conduct(experiment, tmp_path / name, jobs=1, plot=False, progress=False).raise_failures()
+        monkeypatch.setattr("sys.argv", ["draw.py", str(tmp_path / name), str(tmp_path / "figure.png")])
+        figure = runpy.run_path(EXAMPLES / "draw.py", run_name="__main__")["figure"]
+        assert all(axes.has_data() for axes in figure.axes)
+        plt.close(figure)
+        return gradwave.load(tmp_path / name)
+
+    return run
+
+
+def test_only_the_synchronous_server_hears_far_workers_as_often_as_near_ones(study):
+    workers = study("stragglers", "stop.time_s=1").workers
+    used = workers.groupby(["case", workers.worker > 7]).updates_used.mean().unstack()
+    near, far = used[False], used[True]
+    assert near["synchronous"] == far["synchronous"] > 0
+    assert near["deadline"] > far["deadline"] and near["fedbuff"] > far["fedbuff"]
+
+
+def test_smaller_updates_save_seconds_and_joules_over_every_transport(study):
+    runs = study("codecs", "stop.rounds=1").runs
+    for _, own in runs.groupby("network.transport"):
+        assert own.case.tolist() == ["none", "float16", "int8", "top 5%"]
+        assert (own.time_s.diff()[1:] < 0).all() and (own.energy_j.diff()[1:] < 0).all()
+
+
+def test_a_users_controller_keeps_to_its_ceiling_and_spares_the_background(study):
+    results = study("controllers", "stop.time_s=3")
+    assert results.rounds.query("case == 'Backlog'").persistence.max() <= 0.03
+    background_bps = results.runs.set_index("case").background_bps
+    assert background_bps["Backlog"] > background_bps["Algorithm 2"]
+
+
+def test_rts_cts_mends_what_hidden_terminals_cost(study):
+    time_s = study("hidden_terminals", "stop.rounds=1").runs.set_index(["case", "network.rts_cts"]).time_s
+    assert time_s["hidden", False] > 2 * max(time_s["hidden", True], time_s["side by side", False])
+
+
+def test_a_script_with_a_live_model_gets_its_trained_weights_back(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = runpy.run_path(EXAMPLES / "live_model.py", run_name="__main__")
+    plt.close(script["figure"])
+    assert (script["model"](script["points"]).argmax(1) == script["labels"]).float().mean() > 0.9
+    assert (tmp_path / "live_model.png").exists()
+
+
+def test_a_users_algorithm_averages_the_fastest_workers():
+    result = simulate(
+        task=one_weight_task([4.0, 8.0, 99.0]),
+        workers={"count": 3, "sample_time_s": [1, 2, 50]},
+        algorithm={"kind": f"{EXAMPLES}/fastest_workers.py:FastestWorkers", "options": {"count": 2}},
+        network=INSTANT,
+        stop={"rounds": 3},
+    )
+    assert result.rounds.time_s.tolist() == [2, 4, 6]
+    assert result.workers.updates_used.tolist() == [3, 3, 0]
+    assert result.weights["weight"].item() == pytest.approx(6)  # One step at 1/L reaches a worker's target.
