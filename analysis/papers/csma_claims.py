@@ -69,6 +69,10 @@ def figure_3(costs: pd.DataFrame, stops: pd.DataFrame) -> list[Claim]:
     return [
         *(saving(regime, papers, constant) for regime in REGIMES),
         _positive(
+            "Figure 3, heavy: the paper's controller completes more iterations within the time limit (more, of 100)",
+            paired_difference(costs, "updates", {"case": heavy}, {"case": heavy_rival}),
+        ),
+        _positive(
             "Figure 3: the paper's controller gains more in light traffic than in heavy (difference in share saved)",
             _opened(lead_in_light, capped[light] or capped[heavy_rival], capped[light_rival] or capped[heavy]),
         ),

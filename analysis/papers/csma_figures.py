@@ -105,6 +105,9 @@ def figure_4(rounds: pd.DataFrame, workers: int) -> Figure:
     width = 0.8 / windows.ngroups
     for index, ((window_s, own), colour) in enumerate(zip(windows, COLOURS, strict=False)):
         curves = means_table(own, ["gradient_noise", "latency_s", "queue_packets"], ["iteration"])
+        # An empty window has no noise. Where nearly all were empty, the interval would fill the panel.
+        too_few = own.groupby("iteration")["gradient_noise"].count().to_numpy() < 3
+        curves.loc[too_few, ["gradient_noise_low", "gradient_noise_high"]] = np.nan
         style = {"label": f"{1000 * window_s:g} ms", "linestyle": ":" if index == windows.ngroups - 1 else "-"}
         for axes, column in ((noise, "gradient_noise"), (latency, "latency_s"), (queue, "queue_packets")):
             _band(axes, curves, column, colour, **style)

@@ -22,8 +22,8 @@ def figure_3(**heavy_s):
         for case in (case_name(regime, contender) for regime in REGIMES for contender in Contender)
         for repetition in range(5)
     )
-    runs = runs.assign(finished=runs["cost_s"] < LIMIT_S, uplink_s=1.0)
-    return csma_claims.figure_3(runs, runs)[:3]
+    runs = runs.assign(finished=runs["cost_s"] < LIMIT_S, uplink_s=1.0, updates=100)
+    return [claim for claim in csma_claims.figure_3(runs, runs)[:4] if "more iterations" not in claim.claim]
 
 
 def test_a_rival_at_the_time_limit_gives_a_lower_bound_on_the_saving():

@@ -15,7 +15,7 @@ _MOST_POINTS = 1_000_000
 
 
 def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Results folders; several are compared.")],
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR", help="Results folders; several are compared.")],
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where it goes.  [default: DIR/report; for several, the first's comparison]"),

@@ -71,18 +71,7 @@ def reproduce(folder: PaperFolder) -> None:
 
 def _figure_2(folder: PaperFolder, runs: _Runs) -> list[Claim]:
     windows = {**_COMMON, "algorithm.window_s": 0.07}
-    # One window is one iteration whatever the loss, so the queues need no training.
-    queues = folder.study(
-        "figure-2",
-        {
-            **{key: value for key, value in windows.items() if key != "workers.count"},
-            "task": _UNTRAINED,
-            "algorithm.stale": "discard",
-            "stop.rounds": 30,
-            "repetitions": runs.figure_2,
-            "sweep": {"workers.count": [5, 10], LOAD: [0.02, 0.2]},
-        },
-    )
+    # First, so that a machine that cannot get MNIST says so at once.
     losses = folder.study(
         "stale-gradients",
         {
@@ -93,6 +82,18 @@ def _figure_2(folder: PaperFolder, runs: _Runs) -> list[Claim]:
             "measure.every": 0,
             "repetitions": runs.others,
             "sweep": {"algorithm.stale": ["discard", "purge"]},
+        },
+    )
+    # One window is one iteration whatever the loss, so the queues need no training.
+    queues = folder.study(
+        "figure-2",
+        {
+            **{key: value for key, value in windows.items() if key != "workers.count"},
+            "task": _UNTRAINED,
+            "algorithm.stale": "discard",
+            "stop.rounds": 30,
+            "repetitions": runs.figure_2,
+            "sweep": {"workers.count": [5, 10], LOAD: [0.02, 0.2]},
         },
     )
     curves = csma_tables.backlog_curves(queues)
