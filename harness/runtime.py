@@ -329,7 +329,8 @@ class Runtime:
         if reason := self.recorder.add_round(task, model, time_s, updated, columns):
             self.finish(self._stalled(_TIMELESS) if reason == "stalled" else reason)
         if self._on_progress:
-            stop, rounds = self.settings.stop, self.recorder.tracks[task].rounds
+            stop = self.settings.stop
+            rounds = min(track.rounds for track in self.recorder.tracks.values() if not track.stop_reason)
             self._on_progress(max(rounds / (stop.rounds or float("inf")), time_s / (stop.time_s or float("inf"))))
 
     def finish(self, reason: str) -> NoReturn:

@@ -151,6 +151,12 @@ def test_each_task_has_its_own_cycles_and_the_workers_move_to_those_left():
     assert result.rounds.query("round > 1").assigned.tolist() == [4, 4]
 
 
+def test_progress_follows_the_task_that_is_furthest_behind():
+    progress = []
+    simulate_settings(read_experiment("multitask", ["task.train=false"]).points[0].settings, 0, progress.append)
+    assert progress == [done // 3 / 5 for done in range(1, 15)]
+
+
 def test_a_target_replaces_the_default_of_five_cycles():
     run = multitask(task={}, workers={"count": 2}, stop={"accuracy": 0.895}).run
     assert run.stop_reason == "accuracy" and run.rounds > 5
