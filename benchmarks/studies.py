@@ -67,10 +67,12 @@ def jobs() -> bool:
 
 
 def runs() -> bool:
-    options = "--set", "network.engine=fast"
+    """With cheap runs, so that what is measured is the study's own work."""
+    options = "--set", "network.engine=fast", "--set", "task.train=false"
     study(1, *options)
-    start, small, large = (study(repetitions, *options) for repetitions in (1, 50, 500))
-    for count, cost in ((1, start), (50, small), (500, large)):
+    costs = {repetitions: study(repetitions, *options) for repetitions in (1, 40, 400)}
+    start, small, large = costs.values()
+    for count, cost in costs.items():
         memory = f"{cost.own_mb:.0f} MB in the command, {cost.largest_mb:.0f} MB in its largest process"
         print(f"{POINTS * count:4} runs: {cost.cpu_s:5.1f} CPU-s; {memory}")
     time_growth = large.cpu_s / small.cpu_s

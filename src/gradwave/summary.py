@@ -1,5 +1,6 @@
 """What `gradwave run` prints at its end."""
 
+import itertools
 import json
 import math
 from collections import Counter
@@ -9,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from gradwave.harness.stored import point_label
+from gradwave.harness.stored import short_keys
 from gradwave.store.results import Results
 from gradwave.study import PLOT, Tally
 
@@ -41,16 +42,19 @@ def print_summary(results: Results, folder: Path, tally: Tally) -> None:
         runs = runs.assign(background_mbps=runs["background_bps"] / 1e6)
     shown = {key: form for key, form in _COLUMNS.items() if key in runs and runs[key].notna().any()}
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    table.add_column("", overflow="fold")
+    by_task = ["task"] if "task" in runs else []
+    for title in [*short_keys(list(results.points[0])), *by_task]:
+        table.add_column(title, overflow="fold")
     for title, _ in shown.values():
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("stopped by")
-    groups = runs.groupby(["point", "task"] if "task" in runs else ["point"], dropna=False, sort=False)
-    for (point, *task), group in list(groups)[:_MOST_ROWS]:
-        label = ", ".join(filter(None, [point_label(results.points[point]), *(t for t in task if isinstance(t, str))]))
+    groups = runs.groupby(["point", *by_task], dropna=False, sort=False)
+    for (point, *task), group in itertools.islice(groups, _MOST_ROWS):
+        labels = [f"{value:g}" if isinstance(value, float) else str(value) for value in results.points[point].values()]
+        labels += [name if isinstance(name, str) else "" for name in task]
         means = [(form, group[key].mean()) for key, (_, form) in shown.items()]
         cells = ["" if math.isnan(mean) else form.format(mean) for form, mean in means]
-        table.add_row(label or results.name, *cells, ", ".join(group["stop_reason"].unique()))
+        table.add_row(*labels, *cells, ", ".join(group["stop_reason"].unique()))
 
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:

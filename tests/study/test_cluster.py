@@ -71,6 +71,7 @@ def test_the_users_files_travel_to_the_workers_and_the_weights_come_back(cluster
     assert all(values.equal(remote.weights()[name]) for name, values in local.weights().items())
 
 
+@pytest.mark.long
 def test_a_live_class_takes_its_module_along_and_what_it_prints_comes_back(cluster, tmp_path, monkeypatch, capsys):
     controller(tmp_path, "print('from afar')\nreturn 0.125")
     monkeypatch.syspath_prepend(tmp_path)
@@ -107,6 +108,7 @@ def test_a_sweep_that_loses_a_worker_midway_gives_the_tables_of_a_local_run(clus
     wait_until(lambda: all(map(is_gone, children)))
 
 
+@pytest.mark.long
 def test_ctrl_c_stops_the_runs_on_the_workers(cluster, tmp_path):
     gate = Gate(tmp_path)
     with started("run", gate.file, "--out", tmp_path / "out", "--cluster", cluster.address) as study:

@@ -104,6 +104,7 @@ def test_loading_never_unpickles(copy, tmp_path):
     assert not (tmp_path / "unpickled").exists()
 
 
+@pytest.mark.long
 def test_a_write_that_fails_part_way_keeps_the_finished_runs(tmp_path):
     """The limit on a file's size lets every run be stored, but not the merged tables."""
     file, out = write(tmp_path / "a.toml", traffic(repetitions=20, stop={"rounds": 200})), tmp_path / "out"

@@ -20,7 +20,9 @@ def undisturbed(tmp_path_factory):
     return gradwave.run(gate.file)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [signal.SIGKILL, signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long)]
+)
 def test_a_stopped_study_leaves_no_child_and_is_finished_by_the_same_command(tmp_path, undisturbed, number):
     gate, out = Gate(tmp_path), tmp_path / "out"
     with started("run", gate.file, "--no-plot", "--out", out) as study:

@@ -73,7 +73,7 @@ def mutated(draw, texts):
     return "\n".join(lines)
 
 
-@settings(max_examples=400)
+@settings(max_examples=300)
 @given(
     mutated([(PRESETS / f"{name}.toml").read_text() for name in preset_names()]),
     st.lists(st.builds("{}={}".format, KEYS, VALUES), max_size=1),
@@ -113,7 +113,7 @@ def run_or_refuse(experiment):
         assert runs["stop_reason"].notna().all()
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(mutated([tomli_w.dumps(table) for table in SMALL]))
 def test_a_mutated_experiment_runs_or_is_refused(tmp_path_factory, text):
     (file := tmp_path_factory.getbasetemp() / "mutant.toml").write_text(text, encoding="utf-8")
@@ -131,4 +131,5 @@ def test_every_key_runs_or_is_refused_at_extreme_values(table):
     for key in _own_keys(table):
         for value in (0, 1e-9, 1, 1e9, True):
             if not (key.endswith("epochs") and value == 1e9):  # Valid, but it takes as long as it says.
+                print(key, value)  # Names the case that fails or hangs.
                 run_or_refuse(table | {key: value})

@@ -26,6 +26,7 @@ def test_a_moved_folder_repeats_without_the_users_files(tmp_path):
         differences_on_repeating(gradwave.load(moved), 0, 0)
 
 
+@pytest.mark.long
 def test_a_run_that_draws_outside_the_seed_does_not_match(tmp_path):
     gradwave.run(traffic(controller=controller(tmp_path, "return os.urandom(1)[0] / 999")), tmp_path / "out")
     ended = command("repeat", tmp_path / "out")

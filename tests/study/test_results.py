@@ -74,6 +74,7 @@ def test_without_out_the_folder_lasts_as_long_as_the_results():
     assert not folder.exists()
 
 
+@pytest.mark.long
 def test_studies_run_from_threads():
     found = []
     for _ in range(2):

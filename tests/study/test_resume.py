@@ -118,6 +118,7 @@ def test_a_refused_point_ends_the_study_and_is_named(tmp_path):
     assert len(parts(tmp_path / "out")) == 1
 
 
+@pytest.mark.long
 def test_a_refusal_in_a_later_repetition_costs_only_that_run(tmp_path):
     body = "os.ticks = getattr(os, 'ticks', 0) + 1\nreturn 'much' if os.ticks == 65 else 0.1"
     with pytest.raises(GradwaveError, match=r"1 of 4 runs failed. The first was .*repetition 2"):

@@ -66,16 +66,17 @@ def test_with_json_what_the_users_code_prints_stays_off_standard_output(tmp_path
     assert ended.stderr.count("héllo\n") == 4 * 3 * 10
 
 
+@pytest.mark.long
 def test_names_print_in_a_locale_that_lacks_their_letters(tmp_path):
     file = write(tmp_path / "a.toml", traffic(repetitions=1, cases=[{"name": "[red]été"}]))
     ended = command("run", file, "--no-plot", cwd=tmp_path, env={"PYTHONIOENCODING": "ascii"})
-    assert r"[red]\xe9t\xe9, background_load = 0.2" in ended.stdout
+    assert r"[red]\xe9t\xe9" in ended.stdout
 
 
 def test_other_settings_go_to_the_next_default_folder(tmp_path):
     file = write(tmp_path / "a.toml", traffic(loads=[0.2], repetitions=1))
-    for seed in (1, 2):
-        assert command("run", file, "--no-plot", "--set", f"seed={seed}", cwd=tmp_path).returncode == 0
+    gradwave.run(file, tmp_path / "results" / "a")
+    assert command("run", file, "--no-plot", "--set", "seed=2", cwd=tmp_path).returncode == 0
     assert [gradwave.load(tmp_path / "results" / name).settings[0]["seed"] for name in ("a", "a-2")] == [1, 2]
 
 
