@@ -254,6 +254,21 @@ def test_a_run_that_reaches_nobody_ends_and_names_them(kind):
     assert "worker 1, worker 2" in result.run.notes
 
 
+@pytest.mark.parametrize(
+    "algorithm", [{}, {"kind": "fedavg"}, {"kind": "fedavg", "deadline_s": 1}, {"kind": "fedbuff"}]
+)
+def test_a_worker_out_of_radio_range_is_named_and_the_others_go_on(algorithm):
+    run = simulate(
+        task={"dataset": blobs()},
+        workers={"count": 2},
+        algorithm=algorithm,
+        network={"positions_m": [[0, 0], [5, 0], [5000, 0]]},
+        stop={"rounds": 3},
+    ).run
+    assert (run.stop_reason, run.updates) == ("rounds", 3)
+    assert "Out of reach: worker 2" in run.notes
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_diverged_model_stops_its_run(kind):
     assert paced(1, [4.0, 8.0], 50, kind=kind, learning_rate=1e20).run.stop_reason == "diverged"
