@@ -12,6 +12,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+STUDY_S = 62
 LEAST_SPEED_UP = 1.7
 MOST_TIME_GROWTH = 11
 MOST_MEMORY_GROWTH = 1.5
@@ -54,8 +55,8 @@ def study(repetitions: int, *options: str) -> Cost:
 def jobs() -> bool:
     options = "--set", "network.phy=full", "--set", "stop.time_s=20"
     study(1, "--set", "stop.time_s=0.1")  # Compiles what is not cached yet.
-    one, three = study(1, *options), study(4, *options)
-    repetitions = math.ceil(62 / max(0.05, (three.wall_s - one.wall_s) / 3))
+    one, four = study(1, *options), study(4, *options)
+    repetitions = math.ceil(STUDY_S / max(0.05, (four.wall_s - one.wall_s) / 3))
     alone, paired = study(repetitions, *options), study(repetitions, *options, "--jobs", "2")
     speed_up, same = alone.wall_s / paired.wall_s, alone.tables == paired.tables
     print(f"{POINTS * repetitions} runs: {alone.wall_s:.1f} s with one job, {paired.wall_s:.1f} s with two")

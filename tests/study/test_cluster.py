@@ -150,7 +150,7 @@ def test_a_wrong_address_or_jobs_beside_a_cluster_is_bad_input(monkeypatch):
 
 
 @pytest.mark.long
-def test_a_study_waits_for_its_first_worker_and_survives_the_loss_of_its_scheduler(tmp_path):
+def test_a_study_waits_for_its_first_worker_and_keeps_its_runs_when_the_scheduler_dies(tmp_path):
     gate, out = Gate(tmp_path), tmp_path / "out"
     with scheduler(tmp_path) as own, started("run", gate.file, "--out", out, "--cluster", own.address) as study:
         assert study.stderr.readline() == f"Waiting for a worker to join {own.address}.\n"
@@ -161,6 +161,6 @@ def test_a_study_waits_for_its_first_worker_and_survives_the_loss_of_its_schedul
         own.process.kill()
         said = study.communicate()[1]
     assert study.returncode == 1
-    assert said.startswith("error: --cluster: lost touch")
+    assert said.startswith("error: --cluster: lost touch"), said
     gate.open()
     assert_same_tables(gradwave.run(gate.file, out), gradwave.run(gate.file))

@@ -83,10 +83,10 @@ class Cluster:
     @contextlib.contextmanager
     def _connect(self) -> Iterator[Any]:
         """What Dask would log and warn of is either of no concern here, or becomes an error of ours."""
-        logger = logging.getLogger("distributed")
         with contextlib.ExitStack() as stack:
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL)
+            for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+                stack.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", "Sending large graph")
             warnings.simplefilter("ignore", self._dask.versions.VersionMismatchWarning)
