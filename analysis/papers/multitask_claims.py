@@ -24,10 +24,11 @@ def _positive(claim: str, measured: Estimate) -> Claim:
 
 
 def gain(trials: pd.DataFrame, metric: str, scheme: str, rival: str) -> Estimate:
-    """Over all numbers of learners. They share a repetition's draws, so each repetition counts once."""
+    """The mean over all trials. Those of one repetition share its draws, so the interval takes them as one."""
     by_scheme = trials.pivot(index=["repetition", "learners"], columns="scheme", values=metric)
     gains = gain_sign(metric) * (by_scheme[scheme] - by_scheme[rival])
-    return mean_interval(gains.groupby("repetition").mean())
+    residuals = (gains - gains.groupby("learners").transform("mean")).groupby("repetition").sum()
+    return mean_interval(gains.mean() + residuals * len(residuals) / len(gains))
 
 
 def figure_1(trials: pd.DataFrame) -> list[Claim]:

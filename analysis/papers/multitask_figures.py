@@ -57,7 +57,7 @@ def on_wifi(cycles: pd.DataFrame) -> Figure:
         times.axline((0, 0), slope=1, color="black", linewidth=0.8, label="eq. 1")
         times.set(title="A task's cycle on Wi-Fi (s)", xlabel="predicted by eq. 1 (s)", xlim=0, ylim=0)
         for axes, task in zip(accuracies, tasks, strict=True):
-            axes.set(title=f"{task} accuracy", xlabel="time (s)", xlim=0, ylim=(0, 1))
-            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axes.set(title=f"{task} accuracy", xlabel="time (s)", xlim=0)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
         figure.legend(loc="outside lower center", ncols=5)
     return figure

@@ -46,6 +46,18 @@ def test_a_draw_that_one_scheme_finds_infeasible_is_set_aside_for_all():
     assert panels[["scheme", "n", "redrawn", "training_time_s"]].values.tolist() == [[IDEAL, 2, 1, 2], [MED, 2, 1, 2]]
 
 
+def test_each_number_of_learners_weighs_the_same_in_a_gain():
+    def gain(*rows):
+        pairs = [(MED, *row) for row in rows] + [(UNCERTAIN, *row[:2], 0) for row in rows]
+        trials = pd.DataFrame(pairs, columns=["scheme", "learners", "repetition", "occupancy"])
+        return multitask_claims.gain(trials, "occupancy", MED, UNCERTAIN)
+
+    # Four learners had repetition 0 redrawn.
+    assert gain((4, 1, 8), (4, 2, 8), (6, 0, 0), (6, 1, 0)).value == 4
+    # Trials that move together are no more evidence than one of them: t = 12.7 with one degree of freedom.
+    assert gain((4, 0, 1), (4, 1, 3), (6, 0, 1), (6, 1, 3)).high == pytest.approx(2 + 12.706, abs=1e-3)
+
+
 def test_the_predictions_are_judged_on_the_eight_unfitted_times():
     trials = jetson_testbed()
     trials.loc[IDEAL, "training_time_s"] = 99.0
