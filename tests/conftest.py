@@ -1,6 +1,7 @@
 import os
 
 from hypothesis import HealthCheck, settings
+
 from support import SHARED
 
 settings.register_profile(

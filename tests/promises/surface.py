@@ -1,0 +1,87 @@
+"""Lists the public interface. After adding to it on purpose, write this script's output to names.txt."""
+
+import dataclasses
+import importlib
+import inspect
+import typing
+
+import typer
+
+import gradwave
+from gradwave import cli
+from gradwave.experiment import StudySettings, preset_names
+from gradwave.harness.controllers import Observation
+from gradwave.harness.messages import Message, Sent
+from gradwave.harness.settings.algorithms import OwnAlgorithmSettings
+from gradwave.harness.settings.base import Section
+from gradwave.harness.settings.profiles import Profile
+from gradwave.harness.settings.run import KINDS, RunSettings
+from gradwave.harness.settings.task import DATASETS, MODELS
+from gradwave.ns3_scripts import fading, wifi
+from gradwave.training.algorithms.base import Update
+
+HANDED_TO_USERS = {
+    "Message": Message,
+    "Sent": Sent,
+    "Update": Update,
+    "Observation": Observation,
+    "wifi cell": wifi.Cell,
+    "fading cell": fading.Cell,
+}
+
+
+def _python(name, thing):
+    yield f"python {name}"
+    if inspect.isfunction(thing):
+        for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
+            where = "keyword" if parameter.kind >= parameter.KEYWORD_ONLY else f"argument {place}"
+            yield f"python {name}: {where} {parameter.name}"
+    elif inspect.isclass(thing):
+        fields = {field.name: None for field in dataclasses.fields(thing)} if dataclasses.is_dataclass(thing) else {}
+        for member, value in (fields | dict(vars(thing))).items():
+            if not member.startswith("_"):
+                yield from _python(f"{name}.{member}", value)
+
+
+def _command(name):
+    app = typer.Typer(add_completion=False)
+    app.command(name)(getattr(importlib.import_module(f"gradwave.commands.{name}"), name))
+    yield f"command {name}"
+    for parameter in typer.main.get_command(app).params:
+        yield from (f"command {name} {flag}" for flag in (*parameter.opts, *parameter.secondary_opts))
+
+
+def _within(annotation):
+    yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _within(argument)
+
+
+def _keys(prefix, schema):
+    for name, field in schema.model_fields.items():
+        yield f"key {prefix}{name}"
+        if prefix or name not in KINDS:
+            for part in _within(field.annotation):
+                if typing.get_origin(part) is typing.Literal:
+                    yield from (f"key {prefix}{name} = {value}" for value in typing.get_args(part))
+                elif inspect.isclass(part) and issubclass(part, Section) and part is not Profile:
+                    yield from _keys(f"{prefix}{name}.", part)
+
+
+def names():
+    public = {name: getattr(gradwave, name) for name in gradwave.__all__} | HANDED_TO_USERS
+    schemas = {f"{section}[{kind}].": schema for section, kinds in KINDS.items() for kind, schema in kinds.items()}
+    schemas |= {"": RunSettings, "algorithm[own].": OwnAlgorithmSettings, "profile file: ": Profile}
+    return {
+        *(line for name, thing in public.items() for line in _python(name, thing)),
+        *(line for name in cli.COMMANDS for line in _command(name)),
+        *(line for prefix, schema in schemas.items() for line in _keys(prefix, schema)),
+        *_keys("", StudySettings),
+        *(f"preset {name}" for name in preset_names()),
+        *(f"key task.dataset = {name}" for name in DATASETS),
+        *(f"key task.model = {name}" for name in MODELS),
+    }
+
+
+if __name__ == "__main__":
+    print("\n".join(sorted(names())))
