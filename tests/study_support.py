@@ -1,7 +1,9 @@
 """What the tests of studies share. Their runs carry traffic alone where they can, which needs no torch."""
 
 import contextlib
+import functools
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -97,7 +99,9 @@ def write(path, experiment):
 @contextlib.contextmanager
 def started(*arguments, module="gradwave", **options):
     """The command in the background, in a process group of its own, as at a terminal."""
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    # Tests that a shell started in the background would pass on its deafness to Ctrl-C.
+    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": listen, **options}
     call = [sys.executable, "-m", module, *map(str, arguments)]
     with subprocess.Popen(call, text=True, start_new_session=True, **options) as process:
         try:
