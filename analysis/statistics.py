@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import special, stats
+from scipy import special
 
 from gradwave.analysis.checks import require_between, require_choice, require_count
 from gradwave.harness.errors import InputError
@@ -290,6 +290,8 @@ def time_to_target(
         return TimeToTarget(0, 0, horizon_s or math.nan, math.nan, _UNKNOWN, _UNKNOWN)
     times_s, reached = _floats(times["time_s"]), times["reached"].to_numpy(dtype=bool)
     horizon_s = horizon_s or float(times_s.max())
+    from scipy import stats  # Takes most of a second, which a run's plot can do without.
+
     survival = stats.ecdf(stats.CensoredData.right_censored(times_s, ~reached)).sf
     return TimeToTarget(
         runs=times_s.size,
