@@ -25,7 +25,7 @@ constexpr int PACKET_BYTES = 1250;
 int g_workers = 10;
 double g_packetsPerS = 0; // Poisson, of all workers together.
 bool g_saturated = false;
-double g_windowS = 0;  // In each, a worker queues an update if its last has arrived.
+double g_windowS = 0;   // In each, a worker queues an update if its last has arrived.
 int g_roundPackets = 0; // Or every worker queues this many, and again once all have arrived.
 
 NetDeviceContainer g_devices;

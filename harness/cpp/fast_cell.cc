@@ -178,8 +178,8 @@ class FastCell final : public Traffic
         // another only if it finds the medium busy.
         if (!station.counting || station.slots == 0 || SendNs(station) <= m_nowNs)
         {
-            const bool awaitsOwnAck = node == m_addressee && m_nowNs >= m_dataEndNs &&
-                                      m_nowNs < m_dataEndNs + m_dcf.sifsNs;
+            const bool awaitsOwnAck =
+                node == m_addressee && m_nowNs >= m_dataEndNs && m_nowNs < m_dataEndNs + m_dcf.sifsNs;
             m_nowNs < m_busyEndNs && !awaitsOwnAck ? BackOff(station) : Count(station, 0);
         }
         Contend(station);

@@ -331,7 +331,11 @@ Traffic::EndIfDone(Leg& leg)
         if (leg.dst != BROADCAST)
         {
             const bool partial = !leg.stopped && leg.arrivedBytes > 0;
-            Report(leg, leg.dst, leg.arrivedBytes == leg.bytes ? Status::DELIVERED : partial ? Status::PARTIAL : failure);
+            Report(leg,
+                   leg.dst,
+                   leg.arrivedBytes == leg.bytes ? Status::DELIVERED
+                   : partial                     ? Status::PARTIAL
+                                                 : failure);
         }
         std::vector<int> missed;
         for (const auto [receiver, bytes] : leg.heardBytes)

@@ -28,21 +28,42 @@ class Phy : public ns3::SpectrumPhy
     {
     }
 
-    void SetDevice(ns3::Ptr<ns3::NetDevice>) override {}
+    void SetDevice(ns3::Ptr<ns3::NetDevice>) override
+    {
+    }
 
-    ns3::Ptr<ns3::NetDevice> GetDevice() const override { return nullptr; }
+    ns3::Ptr<ns3::NetDevice> GetDevice() const override
+    {
+        return nullptr;
+    }
 
-    void SetMobility(ns3::Ptr<ns3::MobilityModel> mobility) override { m_mobility = mobility; }
+    void SetMobility(ns3::Ptr<ns3::MobilityModel> mobility) override
+    {
+        m_mobility = mobility;
+    }
 
-    ns3::Ptr<ns3::MobilityModel> GetMobility() const override { return m_mobility; }
+    ns3::Ptr<ns3::MobilityModel> GetMobility() const override
+    {
+        return m_mobility;
+    }
 
-    void SetChannel(ns3::Ptr<ns3::SpectrumChannel>) override {}
+    void SetChannel(ns3::Ptr<ns3::SpectrumChannel>) override
+    {
+    }
 
-    ns3::Ptr<const ns3::SpectrumModel> GetRxSpectrumModel() const override { return m_model; }
+    ns3::Ptr<const ns3::SpectrumModel> GetRxSpectrumModel() const override
+    {
+        return m_model;
+    }
 
-    ns3::Ptr<ns3::Object> GetAntenna() const override { return nullptr; }
+    ns3::Ptr<ns3::Object> GetAntenna() const override
+    {
+        return nullptr;
+    }
 
-    void StartRx(ns3::Ptr<ns3::SpectrumSignalParameters>) override {}
+    void StartRx(ns3::Ptr<ns3::SpectrumSignalParameters>) override
+    {
+    }
 
   protected:
     ns3::Ptr<const ns3::SpectrumModel> m_model;
@@ -94,8 +115,7 @@ class Receiver : public Phy
     }
 
     // Ends the slot, by successive interference cancellation (eq. 50, 51). Calls `decoded` with each link heard.
-    template <typename Callback>
-    void Decode(double rateBps, bool orderByMean, bool cancelUndecoded, Callback decoded)
+    template <typename Callback> void Decode(double rateBps, bool orderByMean, bool cancelUndecoded, Callback decoded)
     {
         auto rank = [orderByMean](const Signal& signal) {
             return std::pair(orderByMean ? signal.sender->psd : signal.psd, -signal.sender->link);

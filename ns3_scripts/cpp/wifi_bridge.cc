@@ -3,36 +3,27 @@
 #include "wifi.h"
 #include "wifi_energy.h"
 #include "wifi_lean.h"
+#include "wifi_packets.h"
 #include "wifi_persistence.h"
+#include "wifi_setup.h"
 #include "wifi_stepper.h"
 #include "wifi_tcp.h"
 
 #include "ns3/qos-txop.h"
-#include "ns3/udp-header.h"
 #include "ns3/wifi-mac-queue.h"
 #include "ns3/yans-wifi-helper.h"
-
-#include <set>
 
 namespace gradwave::wifi
 {
 namespace
 {
 
-constexpr uint16_t RAW_PROTOCOL = 0x88B5; // The EtherType that IEEE keeps for experiments.
-constexpr uint16_t UDP_PORT = 9;          // Discard.
 constexpr int64_t DEVICE_STREAM = 1'000'000'000;
 // After a broadcast ends, the time left for it to reach its farthest receiver: 15 km.
 constexpr int64_t PROPAGATION_NS = 50'000;
 // How long a packet waits for its station to associate before it is dropped.
 constexpr int64_t ASSOCIATION_WAIT_NS = 10'000'000;
 constexpr double ABSENT_GAIN_DB = -300;
-
-Ptr<WifiNetDevice>
-DeviceOf(uintptr_t devices, int node)
-{
-    return DynamicCast<WifiNetDevice>(reinterpret_cast<const NetDeviceContainer*>(devices)->Get(node));
-}
 
 class Bridge final : public Traffic
 {
@@ -147,10 +138,11 @@ class Bridge final : public Traffic
         mac->TraceConnectWithoutContext("DroppedMpdu", MakeCallback(&Bridge::OnDrop, this, node));
         mac->TraceConnectWithoutContext("MpduResponseTimeout", MakeCallback(&Bridge::OnTimeout, this, node));
         mac->TraceConnectWithoutContext("PsduResponseTimeout", MakeCallback(&Bridge::OnBlockTimeout, this, node));
-        const auto receive = [this, node](Ptr<NetDevice>, Ptr<const Packet> packet, uint16_t type, const Address& from, auto...) {
-            OnReceive(node, packet, type, from);
-            return true;
-        };
+        const auto receive =
+            [this, node](Ptr<NetDevice>, Ptr<const Packet> packet, uint16_t type, const Address& from, auto...) {
+                OnReceive(node, packet, type, from);
+                return true;
+            };
         if (DynamicCast<LeanPhy>(device->GetPhy()))
         {
             device->SetReceiveCallback(receive); // The node would insist on an event of its own for each reception.
@@ -235,30 +227,6 @@ class Bridge final : public Traffic
         m_tcp->Cancel(leg);
     }
 
-    Ptr<Packet> PacketOf(const Frame& frame)
-    {
-        if (frame.token)
-        {
-            return m_tcp->TakePacket(frame.token);
-        }
-        const auto packet = Create<Packet>(frame.bytes);
-        if (m_udp)
-        {
-            UdpHeader udp;
-            udp.SetSourcePort(UDP_PORT);
-            udp.SetDestinationPort(UDP_PORT);
-            packet->AddHeader(udp);
-            Ipv4Header ip;
-            ip.SetSource(Ipv4Address(SERVER_IP + frame.src));
-            ip.SetDestination(frame.dst == BROADCAST ? Ipv4Address::GetBroadcast() : Ipv4Address(SERVER_IP + frame.dst));
-            ip.SetProtocol(17);
-            ip.SetTtl(64);
-            ip.SetPayloadSize(packet->GetSize());
-            packet->AddHeader(ip);
-        }
-        return packet;
-    }
-
     void Feed(int node) override
     {
         Station& station = m_stations[node];
@@ -266,10 +234,11 @@ class Bridge final : public Traffic
         while (station.present && station.held.size() - station.broadcasting < (station.failing ? 1 : station.depth) &&
                Take(node, frame))
         {
-            const Ptr<Packet> packet = PacketOf(frame);
+            const Ptr<Packet> packet = frame.token ? m_tcp->TakePacket(frame.token) : NewPacket(frame, m_udp);
             const uint64_t uid = packet->GetUid();
             station.held.emplace_hint(station.held.end(), uid, Held{frame});
-            const Mac48Address to = frame.dst == BROADCAST ? Mac48Address::GetBroadcast() : m_stations[frame.dst].address;
+            const Mac48Address to =
+                frame.dst == BROADCAST ? Mac48Address::GetBroadcast() : m_stations[frame.dst].address;
             if (station.mac->CanForwardPacketsTo(to))
             {
                 station.device->Send(packet, to, m_udp ? IPV4_PROTOCOL : RAW_PROTOCOL);
@@ -518,42 +487,6 @@ class Bridge final : public Traffic
 };
 
 } // namespace
-
-const char*
-Obstacle(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge)
-{
-    std::set<Ptr<WifiNetDevice>> seen;
-    for (int node = 0; node <= traffic.workers; ++node)
-    {
-        const Ptr<WifiNetDevice> device = DeviceOf(devices, node);
-        if (!device || !seen.insert(device).second || device->GetNPhys() != 1)
-        {
-            return "each node needs a WifiNetDevice of its own, with one link";
-        }
-        const Ptr<WifiMac> mac = device->GetMac();
-        if (!device->GetPhy()->GetChannel() || !device->GetNode()->GetObject<MobilityModel>())
-        {
-            return "each node needs a channel and a mobility model";
-        }
-        if (node && mac->GetTypeOfStation() == AP)
-        {
-            return "only the server, whose device comes first, can be an access point";
-        }
-        if (device->GetRemoteStationManager()->GetFragmentationThreshold() < traffic.packetBytes + 120u)
-        {
-            return "packets cannot be followed through MAC fragmentation; lower network.packet_bytes instead";
-        }
-        if (mac->GetQosSupported() && mac->GetMaxAmsduSize(AC_BE) > 0)
-        {
-            return "packets cannot be followed into an A-MSDU; leave BE_MaxAmsduSize at 0";
-        }
-        if (bridge.persistent && node && (mac->GetQosSupported() || !DynamicCast<PersistentTxop>(mac->GetTxop())))
-        {
-            return "controller.kind needs MACs without QoS, made by cell.mac_helper()";
-        }
-    }
-    return "";
-}
 
 Cell*
 Adopt(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge, const char* pcapPath)

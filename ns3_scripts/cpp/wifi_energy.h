@@ -17,8 +17,10 @@ class EnergyMeter
     {
         const auto mains = CreateObject<Mains>();
         // The model schedules the moment when the supply would be empty, which has to fit ns-3's clock.
-        const double leastA = std::min(
-            {m_model->GetIdleCurrentA(), m_model->GetCcaBusyCurrentA(), m_model->GetRxCurrentA(), m_model->GetTxCurrentA()});
+        const double leastA = std::min({m_model->GetIdleCurrentA(),
+                                        m_model->GetCcaBusyCurrentA(),
+                                        m_model->GetRxCurrentA(),
+                                        m_model->GetTxCurrentA()});
         mains->remainingJ = 4e9 * leastA * mains->GetSupplyVoltage();
         m_model->SetEnergySource(mains);
         phy->RegisterListener(m_model->GetPhyListener());

@@ -44,7 +44,8 @@ class LeanMedium
         const int64_t nowNs = NowNs();
         // One that ends just now may still have its End to come.
         m_signals.remove_if([&](const Signal& signal) { return signal.endNs < nowNs; });
-        m_signals.push_back({sender, nowNs, nowNs + ppdu.GetTxDuration().GetTimeStep(), ppdu.GetPsdu(), ppdu.GetTxVector()});
+        m_signals.push_back(
+            {sender, nowNs, nowNs + ppdu.GetTxDuration().GetTimeStep(), ppdu.GetPsdu(), ppdu.GetTxVector()});
         Simulator::Schedule(WifiPhy::GetPreambleDetectionDuration(), &LeanMedium::Detect, this, &m_signals.back());
     }
 
@@ -153,7 +154,8 @@ class LeanMedium
         {
             const MpduType type = index ? MIDDLE_MPDU_IN_AGGREGATE : FIRST_MPDU_IN_AGGREGATE;
             const uint32_t size = signal.psdu->GetAmpduSubframeSize(index);
-            const Time length = WifiPhy::GetPayloadDuration(size, signal.vector, m_band, type, true, bytes, symbols, SU_STA_ID);
+            const Time length =
+                WifiPhy::GetPayloadDuration(size, signal.vector, m_band, type, true, bytes, symbols, SU_STA_ID);
             endsNs[index] = endNs += length.GetTimeStep();
         }
         return endsNs;
@@ -243,7 +245,8 @@ class LeanMedium
         double chance = 1;
         for (const auto& [field, section] : entity->GetPhyHeaderSections(signal.vector, TimeStep(signal.startNs)))
         {
-            if (const auto& [span, mode] = section; field != WIFI_PPDU_FIELD_PREAMBLE && field != WIFI_PPDU_FIELD_TRAINING)
+            if (const auto& [span, mode] = section;
+                field != WIFI_PPDU_FIELD_PREAMBLE && field != WIFI_PPDU_FIELD_TRAINING)
             {
                 const double rateBps = mode.GetDataRate(std::min(signal.vector.GetChannelWidth(), MHz_u{20}));
                 chance *= Survival(signal, mode, rateBps, field, span.first.GetTimeStep(), span.second.GetTimeStep());
@@ -260,13 +263,15 @@ class LeanMedium
         int64_t startNs = PayloadStartNs(signal);
         for (int64_t endNs : MpduEndsNs(signal))
         {
-            chances.push_back(Survival(signal, mode, rateBps, WIFI_PPDU_FIELD_DATA, std::exchange(startNs, endNs), endNs));
+            chances.push_back(
+                Survival(signal, mode, rateBps, WIFI_PPDU_FIELD_DATA, std::exchange(startNs, endNs), endNs));
         }
         return chances;
     }
 
     // The chance that this part of a frame is decoded, by ns-3's error model. Noise is 60 dB down and left out.
-    double Survival(const Signal& signal, WifiMode mode, double rateBps, WifiPpduField field, int64_t fromNs, int64_t toNs)
+    double Survival(
+        const Signal& signal, WifiMode mode, double rateBps, WifiPpduField field, int64_t fromNs, int64_t toNs)
     {
         std::ranges::sort(m_overlapping, {}, &Signal::endNs);
         double chance = 1;
@@ -313,7 +318,8 @@ class LeanPhy final : public YansWifiPhy
     // The first to join makes the medium.
     void Join(std::shared_ptr<LeanMedium>& medium)
     {
-        m_medium = medium = medium ? medium : std::make_shared<LeanMedium>(m_interference->GetErrorRateModel(), GetPhyBand());
+        m_medium = medium =
+            medium ? medium : std::make_shared<LeanMedium>(m_interference->GetErrorRateModel(), GetPhyBand());
         m_node = medium->Join(GetDevice());
     }
 

@@ -1,4 +1,6 @@
-// Before a run: a clean simulator, its attribute defaults, and the built-in cell.
+// Before a run: a clean simulator, its attribute defaults, the built-in cell, and the check of a user's.
+#include "wifi_setup.h"
+
 #include "wifi.h"
 #include "wifi_lean.h"
 #include "wifi_persistence.h"
@@ -14,6 +16,8 @@
 #include "ns3/rng-seed-manager.h"
 #include "ns3/string.h"
 #include "ns3/yans-wifi-helper.h"
+
+#include <set>
 
 namespace gradwave::wifi
 {
@@ -44,10 +48,8 @@ Ptr<MobilityModel>
 Wanderer(const Vector& centre, double reachM, double heightM, double speedMps)
 {
     const auto around = [&](double middleM) {
-        return CreateObjectWithAttributes<UniformRandomVariable>("Min",
-                                                                 DoubleValue(middleM - reachM),
-                                                                 "Max",
-                                                                 DoubleValue(middleM + reachM));
+        return CreateObjectWithAttributes<UniformRandomVariable>(
+            "Min", DoubleValue(middleM - reachM), "Max", DoubleValue(middleM + reachM));
     };
     const auto constant = [](double value) {
         return PointerValue(CreateObjectWithAttributes<ConstantRandomVariable>("Constant", DoubleValue(value)));
@@ -66,7 +68,9 @@ Wanderer(const Vector& centre, double reachM, double heightM, double speedMps)
 void
 Place(const NodeContainer& nodes, const double* positionsM, double speedMps)
 {
-    const auto at = [&](int node) { return Vector(positionsM[3 * node], positionsM[3 * node + 1], positionsM[3 * node + 2]); };
+    const auto at = [&](int node) {
+        return Vector(positionsM[3 * node], positionsM[3 * node + 1], positionsM[3 * node + 2]);
+    };
     double reachM = 1;
     for (uint32_t node = 1; node < nodes.GetN(); ++node)
     {
@@ -153,7 +157,8 @@ ListAttributes()
             const auto about = type.GetAttribute(attribute);
             const bool described = about.checker->HasUnderlyingTypeInformation();
             lines += type.GetName() + "::" + about.name + "\t" +
-                     (described ? about.checker->GetUnderlyingTypeInformation() : about.checker->GetValueTypeName()) + "\n";
+                     (described ? about.checker->GetUnderlyingTypeInformation() : about.checker->GetValueTypeName()) +
+                     "\n";
         }
     }
     return lines.c_str();
@@ -203,6 +208,42 @@ BuildDevices(const LayoutSettings& layout, const char* rateManager, const double
         }
     }
     return reinterpret_cast<uintptr_t>(&devices);
+}
+
+const char*
+Obstacle(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge)
+{
+    std::set<Ptr<WifiNetDevice>> seen;
+    for (int node = 0; node <= traffic.workers; ++node)
+    {
+        const Ptr<WifiNetDevice> device = DeviceOf(devices, node);
+        if (!device || !seen.insert(device).second || device->GetNPhys() != 1)
+        {
+            return "each node needs a WifiNetDevice of its own, with one link";
+        }
+        const Ptr<WifiMac> mac = device->GetMac();
+        if (!device->GetPhy()->GetChannel() || !device->GetNode()->GetObject<MobilityModel>())
+        {
+            return "each node needs a channel and a mobility model";
+        }
+        if (node && mac->GetTypeOfStation() == AP)
+        {
+            return "only the server, whose device comes first, can be an access point";
+        }
+        if (device->GetRemoteStationManager()->GetFragmentationThreshold() < traffic.packetBytes + 120u)
+        {
+            return "packets cannot be followed through MAC fragmentation; lower network.packet_bytes instead";
+        }
+        if (mac->GetQosSupported() && mac->GetMaxAmsduSize(AC_BE) > 0)
+        {
+            return "packets cannot be followed into an A-MSDU; leave BE_MaxAmsduSize at 0";
+        }
+        if (bridge.persistent && node && (mac->GetQosSupported() || !DynamicCast<PersistentTxop>(mac->GetTxop())))
+        {
+            return "controller.kind needs MACs without QoS, made by cell.mac_helper()";
+        }
+    }
+    return "";
 }
 
 } // namespace gradwave::wifi

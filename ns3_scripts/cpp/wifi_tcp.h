@@ -5,6 +5,7 @@
 #pragma once
 
 #include "traffic.h"
+#include "wifi_packets.h"
 
 #include "ns3/inet-socket-address.h"
 #include "ns3/internet-stack-helper.h"
@@ -20,9 +21,6 @@
 namespace gradwave::wifi
 {
 using namespace ns3;
-
-constexpr uint16_t IPV4_PROTOCOL = 0x0800;
-constexpr uint32_t SERVER_IP = 0x0A800001; // 10.128.0.1; the workers follow.
 
 class TcpTransport
 {
@@ -171,13 +169,12 @@ class TcpTransport
         }
         const uint16_t port = m_ports[{src, dst}] = m_lastPort;
         Connection& connection = m_connections[port] = {port, src, dst, sender};
-        const Callback<void, Ptr<Socket>> cut([this, port](Ptr<Socket>) {
-            Simulator::ScheduleNow(&TcpTransport::Cut, this, port);
-        });
-        listener->SetAcceptCallback(MakeNullCallback<bool, Ptr<Socket>, const Address&>(),
-                                    [this, port](Ptr<Socket> receiver, const Address&) {
-                                        receiver->SetRecvCallback([this, port](Ptr<Socket> socket) { Read(port, socket); });
-                                    });
+        const Callback<void, Ptr<Socket>> cut(
+            [this, port](Ptr<Socket>) { Simulator::ScheduleNow(&TcpTransport::Cut, this, port); });
+        listener->SetAcceptCallback(
+            MakeNullCallback<bool, Ptr<Socket>, const Address&>(), [this, port](Ptr<Socket> receiver, const Address&) {
+                receiver->SetRecvCallback([this, port](Ptr<Socket> socket) { Read(port, socket); });
+            });
         listener->Listen();
         sender->SetConnectCallback(
             [this, port](Ptr<Socket>) {
@@ -240,7 +237,8 @@ class TcpTransport
         Ipv4Header ip;
         TcpHeader tcp;
         packet->RemoveHeader(ip);
-        Connection* connection = ip.GetProtocol() == TCP && packet->RemoveHeader(tcp) ? Find(tcp.GetSourcePort()) : nullptr;
+        Connection* connection =
+            ip.GetProtocol() == TCP && packet->RemoveHeader(tcp) ? Find(tcp.GetSourcePort()) : nullptr;
         if (!connection)
         {
             return; // The sockets of a connection that was cut go unheard.
@@ -283,7 +281,8 @@ class TcpTransport
         {
             if (span.leg)
             {
-                m_traffic.EndStream(*span.leg, Status::LOST, std::clamp<int64_t>(span.end - connection.emitted, 0, span.leg->bytes));
+                m_traffic.EndStream(
+                    *span.leg, Status::LOST, std::clamp<int64_t>(span.end - connection.emitted, 0, span.leg->bytes));
             }
         }
         for (Leg* leg : connection.waiting)

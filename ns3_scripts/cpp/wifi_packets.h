@@ -1,0 +1,42 @@
+// What a packet looks like on the air. Its payload is zeros that ns-3 never stores.
+#pragma once
+
+#include "traffic.h"
+
+#include "ns3/ipv4-header.h"
+#include "ns3/packet.h"
+#include "ns3/udp-header.h"
+
+namespace gradwave::wifi
+{
+using namespace ns3;
+
+constexpr uint16_t RAW_PROTOCOL = 0x88B5; // The EtherType that IEEE keeps for experiments.
+constexpr uint16_t IPV4_PROTOCOL = 0x0800;
+constexpr uint32_t SERVER_IP = 0x0A800001; // 10.128.0.1; the workers follow.
+
+// UDP keeps no state, so its headers are all that the network sees of it.
+inline Ptr<Packet>
+NewPacket(const Frame& frame, bool overUdp)
+{
+    constexpr uint8_t UDP = 17;
+    constexpr uint16_t DISCARD_PORT = 9;
+    const auto packet = Create<Packet>(frame.bytes);
+    if (overUdp)
+    {
+        UdpHeader udp;
+        udp.SetSourcePort(DISCARD_PORT);
+        udp.SetDestinationPort(DISCARD_PORT);
+        packet->AddHeader(udp);
+        Ipv4Header ip;
+        ip.SetSource(Ipv4Address(SERVER_IP + frame.src));
+        ip.SetDestination(frame.dst == BROADCAST ? Ipv4Address::GetBroadcast() : Ipv4Address(SERVER_IP + frame.dst));
+        ip.SetProtocol(UDP);
+        ip.SetTtl(64);
+        ip.SetPayloadSize(packet->GetSize());
+        packet->AddHeader(ip);
+    }
+    return packet;
+}
+
+} // namespace gradwave::wifi
