@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 RETRY_LIMIT = "ns3::WifiMac::FrameRetryLimit"
 MAX_LOAD = 100
+MAX_ASSOCIATED = 2007
+"""The association IDs that 802.11 has."""
 MAX_PAYLOAD_BYTES = 2296
 """The largest MSDU, less the LLC header."""
 HEADER_BYTES = {"raw": 0, "udp": 28, "tcp": 80}
@@ -155,6 +157,8 @@ class WifiSettings(NetworkSettings):
         self._settle_rate()
         self._check_geometry(run.workers.count)
         self._check_traffic()
+        if self.access_point and run.workers.count > MAX_ASSOCIATED:
+            raise InputError(f"network.access_point: 802.11 has a limit of {MAX_ASSOCIATED} workers; use ad hoc mode")
         if (power := self.radio_power_w) and power.idle > min(power.transmit, power.receive):
             raise InputError("network.radio_power_w: idle is above transmit or receive; give all three, in watts")
         if self.scenario is not None:

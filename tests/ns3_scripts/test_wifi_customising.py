@@ -68,6 +68,12 @@ def test_settings_that_do_not_go_together_are_refused_by_name(network, message):
         settings_of(network=network)
 
 
+def test_an_access_point_takes_no_more_workers_than_it_has_association_ids():
+    settings_of(network={"access_point": True}, workers={"count": 2007})
+    with pytest.raises(InputError, match=r"network\.access_point: .* 2007 workers"):
+        settings_of(network={"access_point": True}, workers={"count": 2008})
+
+
 def test_the_example_scenario_gives_the_built_in_cells_tables_and_no_noise(tmp_path):
     ended = command("run", ROOT / "examples/own_cell.toml", "--out", tmp_path, "--no-plot")
     assert ended.returncode == 0, ended.stderr
