@@ -13,7 +13,7 @@ from gradwave.harness.references import Reference
 from gradwave.harness.seeds import Seeds
 from gradwave.harness.settings.fading import FadingSettings
 from gradwave.harness.settings.run import RunSettings
-from gradwave.ns3_scripts.wheel import CPP, blame, ns3_flags, stock_bindings
+from gradwave.ns3_scripts.wheel import CPP, blame, call_scenario, ns3_flags, stock_bindings
 
 _RUNS = 2**50  # ns-3's generator has 2^51 runs in each stream; a larger number would land in another stream.
 
@@ -101,10 +101,7 @@ def _run_scenario(ns: Any, settings: FadingSettings, workers: int) -> tuple[Any,
     nodes = ns.NodeContainer()
     nodes.Create(workers + 1)
     with blame(f"{key}: {scenario.label}"):
-        function = scenario.load(key)
-        if not callable(function):
-            raise InputError(f"{key}: {scenario.label} is not a function; define it as build(cell)")
-        result = scenario.call(key, function, Cell(workers, settings, nodes), **settings.scenario_options)
+        result = call_scenario(scenario, Cell(workers, settings, nodes), settings.scenario_options)
     models = list(result) if isinstance(result, list | tuple) else [result]
     if not models or not all(_is_loss_model(ns, model) for model in models):
         raise InputError(

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gradwave.harness.errors import GradwaveError
+from gradwave.harness.errors import GradwaveError, InputError
 from gradwave.harness.lifeline import keeping_crash_handlers
 from gradwave.harness.native import check_platform
+from gradwave.harness.references import Reference
 
 VERSION = "3.44"
 CPP = Path(__file__).resolve().parent / "cpp"
@@ -46,6 +47,15 @@ def stock_bindings() -> Any:
     with contextlib.redirect_stdout(io.StringIO()), keeping_crash_handlers():
         from ns import ns
     return ns
+
+
+def call_scenario(scenario: Reference, cell: object, options: dict[str, Any]) -> Any:
+    """What the user's `build(cell, **options)` returns."""
+    key = "network.scenario"
+    function = scenario.load(key)
+    if not callable(function):
+        raise InputError(f"{key}: {scenario.label} is not a function; define it as build(cell)")
+    return scenario.call(key, function, cell, **options)
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from gradwave.harness.references import Reference
 from gradwave.harness.seeds import Seeds
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.settings.wifi import WifiSettings
-from gradwave.ns3_scripts.wheel import CPP, blame, ns3_flags, stock_bindings
+from gradwave.ns3_scripts.wheel import CPP, blame, call_scenario, ns3_flags, stock_bindings
 from gradwave.ns3_scripts.wifi_defaults import apply_defaults
 
 _STANDARDS = ("802.11b", "802.11a", "802.11g", "802.11n", "802.11ac", "802.11ax")
@@ -144,10 +144,7 @@ def _build_devices(native: Any, wifi: WifiSettings, workers: int, seeds: Seeds) 
 def _run_scenario(ns: Any, wifi: WifiSettings, workers: int) -> Any:
     scenario, key = wifi.scenario, "network.scenario"
     assert isinstance(scenario, Reference)
-    function = scenario.load(key)
-    if not callable(function):
-        raise InputError(f"{key}: {scenario.label} is not a function; define it as build(cell)")
-    devices = scenario.call(key, function, Cell(workers, wifi), **wifi.scenario_options)
+    devices = call_scenario(scenario, Cell(workers, wifi), wifi.scenario_options)
     if not isinstance(devices, ns.NetDeviceContainer):
         raise InputError(f"{key}: {scenario.label} must return an ns.NetDeviceContainer, as WifiHelper.Install does")
     if devices.GetN() != workers + 1:

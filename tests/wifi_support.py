@@ -18,6 +18,7 @@ def cell(workers=1, repetition=0, controller=None, **network):
 def until(network, until_ns, enough=None):
     outcomes = []
     while (enough is None or len(outcomes) < enough) and (batch := network.advance(until_ns)):
+        assert {outcome.time_ns for outcome in batch} == {network.now_ns}
         outcomes += batch
     return outcomes
 

@@ -64,19 +64,15 @@ class FadingSettings(NetworkSettings):
         check_length("network.downlink_snr_db", self.downlink_snr_db, run.workers.count)
         check_length("network.uplink_snr_db", self.uplink_snr_db, run.workers.count)
         if self.engine == "fast":
-            self._rule_out('network.engine = "fast"', "doppler_hz", "scenario")
+            self._refuse(("doppler_hz", "scenario"), 'network.engine = "fast"')
         if self.doppler_hz is not None:
-            self._rule_out("network.doppler_hz, whose fading is Rayleigh", "nakagami_m")
+            self._refuse(("nakagami_m",), "network.doppler_hz, whose fading is Rayleigh")
         if self.scenario is not None:
-            self._rule_out("network.scenario, which decides the losses", "nakagami_m", "doppler_hz", "noma_order")
+            self._refuse(("nakagami_m", "doppler_hz", "noma_order"), "network.scenario, which decides the losses")
         elif self.scenario_options:
             raise InputError("network.scenario_options: there is no network.scenario to take them")
         if self.access == "oma":
-            self._rule_out('network.access = "oma"', "noma_order", "noma_cancellation", "noma_silence")
-
-    def _rule_out(self, obstacle: str, *keys: str) -> None:
-        for key in self.changed(*keys):
-            raise InputError(f"network.{key}: not available with {obstacle}; change one of the two")
+            self._refuse(("noma_order", "noma_cancellation", "noma_silence"), 'network.access = "oma"')
 
     def linear_snrs(self, snr_db: PerWorker, count: int) -> list[float]:
         """One of the two SNR settings, for each worker and in linear units.

@@ -24,6 +24,11 @@ class NetworkSettings(Section):
         if obstacle := self.lacks(capability):
             raise InputError(f"{key}: not available with {obstacle}; change one of the two")
 
+    def _refuse(self, keys: tuple[str, ...], obstacle: str) -> None:
+        """Refuse any of these keys that does not have its default value."""
+        for key in self.changed(*keys):
+            raise InputError(f"network.{key}: not available with {obstacle}; change one of the two")
+
 
 class LinksSettings(NetworkSettings):
     """Ideal links with no packets and no loss. With no rate, capacity or latency the network is instant."""

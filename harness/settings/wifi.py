@@ -170,10 +170,6 @@ class WifiSettings(NetworkSettings):
         else:
             self._settle_phy(run)
 
-    def _refuse(self, keys: tuple[str, ...], obstacle: str) -> None:
-        for key in self.changed(*keys):
-            raise InputError(f"network.{key}: not available with {obstacle}; change one of the two")
-
     def _settle_rate(self) -> None:
         if not self.aggregates:
             self._refuse(("channel_width_hz", "spatial_streams"), f'network.standard = "{self.standard}"')

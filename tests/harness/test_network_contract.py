@@ -10,6 +10,7 @@ from gradwave.harness.network import FATES, Transfer
 from gradwave.harness.seeds import Seeds
 from gradwave.simulation import build_network
 from support import settings_of
+from wifi_support import until
 
 WORKERS = 3
 MS = 1_000_000
@@ -50,14 +51,6 @@ def opened(name, repetition=0):
     return contextlib.closing(build_network(run, Seeds(1, repetition)))
 
 
-def drain(network, until_ns, enough=None):
-    outcomes = []
-    while (enough is None or len(outcomes) < enough) and (batch := network.advance(until_ns)):
-        assert {outcome.time_ns for outcome in batch} == {network.now_ns}
-        outcomes += batch
-    return outcomes
-
-
 @every
 def test_an_idle_network_stops_exactly_where_it_is_told(name):
     with opened(name) as network:
@@ -71,7 +64,7 @@ def test_an_idle_network_stops_exactly_where_it_is_told(name):
 def test_every_receiver_gets_a_model_once(name):
     with opened(name) as network:
         network.send(Transfer(7, 0, (1, 2, 3), 4000, "model"))
-        outcomes = drain(network, 5000 * MS, enough=3)
+        outcomes = until(network, 5000 * MS, enough=3)
         assert sorted((o.transfer_id, o.dst, o.status) for o in outcomes) == [(7, w, "delivered") for w in (1, 2, 3)]
         assert not network.advance(network.now_ns + 50 * MS)
 
@@ -81,7 +74,7 @@ def test_one_senders_messages_arrive_in_order(name):
     with opened(name) as network:
         for id, size_bytes in enumerate((9000, 1, 1250, 1251)):
             network.send(Transfer(id, 2, (0,), size_bytes))
-        outcomes = drain(network, 5000 * MS, enough=4)
+        outcomes = until(network, 5000 * MS, enough=4)
         assert [(o.transfer_id, o.status) for o in outcomes] == [(id, "delivered") for id in range(4)]
 
 
@@ -103,7 +96,7 @@ def test_a_message_withdrawn_from_behind_another_never_arrives(name):
         network.send(Transfer(1, 1, (0,), 5000))
         network.cancel(1)
         network.cancel(1)
-        outcomes = drain(network, 20_000 * MS, enough=2)
+        outcomes = until(network, 20_000 * MS, enough=2)
         assert {o.transfer_id: o.status for o in outcomes} == {0: "delivered", 1: "cancelled"}
         assert network.accounts()[1]["packets_cancelled"] >= 1
         network.cancel(0)
@@ -126,7 +119,7 @@ def play(network, script):
     sent, outcomes = [], []
     for action, who, size_bytes in script:
         if action == "wait":
-            outcomes += drain(network, network.now_ns + who)
+            outcomes += until(network, network.now_ns + who)
         elif action == "cancel":
             if sent:
                 network.cancel(who % len(sent))
@@ -138,7 +131,7 @@ def play(network, script):
             for unit in ("packets", "bytes"):
                 assert account[f"{unit}_offered"] == sum(account[f"{unit}_{fate}"] for fate in FATES)
     expected = sum(len(transfer.dsts) for transfer, _ in sent)
-    return sent, outcomes + drain(network, network.now_ns + 60_000 * MS, enough=expected - len(outcomes))
+    return sent, outcomes + until(network, network.now_ns + 60_000 * MS, enough=expected - len(outcomes))
 
 
 @every
