@@ -16,7 +16,7 @@ from baselines.timing import cpu_s, report
 
 import gradwave
 from gradwave.experiment.points import read_experiment
-from gradwave.simulation import simulate
+from gradwave.runs.simulation import simulate
 
 ROUNDS, TURNS, TARGET = 400, 7, 2
 WINDOWED = {

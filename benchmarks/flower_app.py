@@ -22,7 +22,7 @@ from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid
 
 from gradwave.experiment.points import read_experiment
-from gradwave.simulation import simulate
+from gradwave.runs.simulation import simulate
 
 APP = Path(__file__).resolve().parents[1] / "examples/flower_app"
 CALLS, TURNS, TARGET = 200, 9, 1.15

@@ -9,7 +9,7 @@ from baselines.timing import cpu_s, ours, report
 
 from gradwave.experiment.points import read_experiment
 from gradwave.harness.kernel.tables import tables_of
-from gradwave.simulation import prepared
+from gradwave.runs.simulation import prepared
 
 ROOT = Path(__file__).resolve().parent.parent
 SEEDS = (1, 2, 3)

@@ -22,7 +22,7 @@ POINTS = 3
 # The command, which also tells its own peak memory: that of its children, which hold torch, would hide it.
 _COMMAND = """
 import atexit, resource, sys
-from gradwave.cli import main
+from gradwave.commands.cli import main
 atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
 main()
 """

@@ -25,7 +25,7 @@ import torch
 from bare_fedavg import BATCH, RATE, SAMPLED, WORKERS, bare_rounds, network
 
 from gradwave.experiment.points import read_experiment
-from gradwave.simulation import simulate
+from gradwave.runs.simulation import simulate
 from gradwave.training.data import load_data
 
 ROUNDS, TURNS = 5, 4

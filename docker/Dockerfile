@@ -25,6 +25,7 @@ RUN python3 -m venv /opt/gradwave/venv \
     && pip install --constraint constraints.txt ns3 torch
 COPY pyproject.toml README.md LICENSE ./
 COPY analysis analysis
+COPY engine engine
 COPY harness harness
 COPY ns3_scripts ns3_scripts
 COPY training training

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from gradwave.harness.support.seeds import Seeds
-from gradwave.training.build import data_of, shares_of
+from gradwave.training.tasks.build import data_of, shares_of
 from support import settings_of
 
 INSTANT = {"kind": "links"}

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from gradwave import simulation
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
+from gradwave.runs import simulation
 from gradwave.store.parts import read_part
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -12,7 +12,7 @@ from learning_support import INSTANT, SEEDS, one_weight_task, seeded
 
 import gradwave
 from gradwave.experiment.points import read_experiment
-from gradwave.study import conduct
+from gradwave.studies.study import conduct
 from support import ROOT, simulate
 
 EXAMPLES = ROOT / "examples"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gradwave.harness.networks.protocol import Link
     from gradwave.harness.support.errors import GradwaveError, InputError
     from gradwave.store.results import Results, load
-    from gradwave.study import run
+    from gradwave.studies.study import run
     from gradwave.training.algorithms.base import Algorithm, Update
     from gradwave.training.algorithms.federated.selection.seen import Candidate, Candidates
 
@@ -58,7 +58,7 @@ _HOMES = {
     "as_selection": "agents.policies",
     "load": "store.results",
     "make_env": "agents.making",
-    "run": "study",
+    "run": "studies.study",
 }
 
 

@@ -1,4 +1,4 @@
-from gradwave.cli import main
+from gradwave.commands.cli import main
 
 if __name__ == "__main__":
     main()

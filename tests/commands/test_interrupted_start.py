@@ -20,7 +20,7 @@ class Finder:
             os.kill(os.getpid(), signal.SIGINT)
 
 sys.meta_path.insert(0, Finder())
-from gradwave.cli import main
+from gradwave.commands.cli import main
 main()
 """
 

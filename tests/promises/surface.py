@@ -23,7 +23,7 @@ from gradwave.harness.support.seeds import Seeds
 from gradwave.ns3_scripts.fading import network as fading
 from gradwave.ns3_scripts.ip import network as ip
 from gradwave.ns3_scripts.wifi import network as wifi
-from gradwave.training.task import Task
+from gradwave.training.tasks.task import Task
 
 HANDED_TO_USERS = {"wifi cell": wifi.Cell, "fading cell": fading.Cell, "ip cell": ip.Cell}
 IN_PART = {

@@ -7,7 +7,7 @@ import pytest
 
 import gradwave
 from gradwave import InputError
-from gradwave.repeat import differences_on_repeating
+from gradwave.studies.repeat import differences_on_repeating
 from support import ROOT
 
 OFFICE = {

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gradwave import pace
-from gradwave.simulation import simulate
+from gradwave.runs import pace
+from gradwave.runs.simulation import simulate
 from support import settings_of
 
 CELL = {"standard": "802.11ax", "channel_width_hz": 80e6, "layout": "disc", "radius_m": 3, "phy": "full"}

@@ -2,7 +2,7 @@ import types
 
 import pytest
 
-from gradwave import progress
+from gradwave.studies import progress
 
 
 @pytest.fixture

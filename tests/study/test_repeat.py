@@ -7,7 +7,7 @@ import pytest
 
 import gradwave
 from gradwave import InputError
-from gradwave.repeat import choose_run, differences_on_repeating
+from gradwave.studies.repeat import choose_run, differences_on_repeating
 from study_support import controller, traffic, training
 from support import command
 

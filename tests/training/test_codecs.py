@@ -8,8 +8,8 @@ from torch import nn
 
 from gradwave.harness.support.errors import InputError
 from gradwave.training.algorithms.base import Algorithm, Update
-from gradwave.training.codecs import build_codec
-from gradwave.training.layout import Layout
+from gradwave.training.compression.codecs import build_codec
+from gradwave.training.tasks.layout import Layout
 from support import settings_of, simulate
 
 PARAMETERS, BUFFER_BYTES = 600 + 2 * 3, 4 * 2 * 3 + 8

@@ -2,9 +2,9 @@ import pytest
 import torch
 from learning_support import SEEDS
 
-from gradwave.training import image_logistic
-from gradwave.training.build import build_task
-from gradwave.training.image_logistic import ImageLogisticTask
+from gradwave.training.tasks import image_logistic
+from gradwave.training.tasks.build import build_task
+from gradwave.training.tasks.image_logistic import ImageLogisticTask
 from support import settings_of, shared, simulate
 
 pytestmark = pytest.mark.skipif(image_logistic.kernel() is None, reason="needs AVX2 and a C++ compiler")

@@ -17,11 +17,11 @@ from gradwave.harness.settings.messages import DROPPING
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
-from gradwave.training.build import build_task
-from gradwave.training.codecs import WHOLE, Encoded
-from gradwave.training.compression import Compressor, ModelCompressor, ModelDifferences
-from gradwave.training.local import train_locally
-from gradwave.training.optimizers import PlainSgd
+from gradwave.training.compression.codecs import WHOLE, Encoded
+from gradwave.training.compression.compressor import Compressor, ModelCompressor, ModelDifferences
+from gradwave.training.execution.local import train_locally
+from gradwave.training.execution.optimizers import PlainSgd
+from gradwave.training.tasks.build import build_task
 
 Compute = Callable[[], tuple[float, Tensor]]
 

@@ -22,7 +22,7 @@ from gradwave.harness.settings.algorithms.windowed_gd import WindowedGdSettings
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.seeds import Seeds
 from gradwave.training.algorithms.base import Algorithm, Update, mean_loss
-from gradwave.training.schedules import build_schedule
+from gradwave.training.execution.schedules import build_schedule
 
 
 class WindowedGd(Algorithm):

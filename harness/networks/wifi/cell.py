@@ -31,9 +31,10 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.nanoseconds import NS_PER_S
 
-CPP = Path(__file__).resolve().parent / "cpp"
-_SHARED = ("cell.h", "draws.h", "geometry.h", "background.h", "frames.h", "links.h", "time_split.h")
-TRAFFIC_FILES = tuple(CPP / name for name in (*_SHARED, "traffic.h", "byte_stream.h", "traffic.cc", "traffic_books.cc"))
+CPP = Path(__file__).resolve().parents[3] / "engine"
+_HOST = ("background.h", "frames.h", "links.h", "time_split.h", "traffic.h", "byte_stream.h", "traffic.cc")
+_SHARED = ("cell.h", "draws.h", "phy/geometry.h", *(f"host/{name}" for name in (*_HOST, "traffic_books.cc")))
+TRAFFIC_FILES = tuple(CPP / name for name in _SHARED)
 
 # In the order of the enums in frames.h.
 _PURPOSES = {name: index for index, name in enumerate(get_args(Purpose))}

@@ -17,7 +17,7 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support import native
 from gradwave.harness.support.seeds import Seeds
 
-LIBRARY = native.Library("fast-wifi", CPP / "fast_cell.h", (*TRAFFIC_FILES, *sorted(CPP.glob("fast_*"))))
+LIBRARY = native.Library("fast-wifi", CPP / "mac/fast_cell.h", (*TRAFFIC_FILES, *sorted(CPP.glob("*/fast_*"))))
 
 _BEACON_BYTES = {"802.11b": 58, "802.11a": 59, "802.11g": 71, "802.11n": 144, "802.11ac": 165, "802.11ax": 198}
 """As ns-3 builds them."""

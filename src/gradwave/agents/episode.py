@@ -11,7 +11,7 @@ from gradwave.harness.kernel.tables import tables_of
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.pausing import Pause, pausable
 from gradwave.jobs import child
-from gradwave.simulation import prepared
+from gradwave.runs.simulation import prepared
 
 _ask: Policy | None = None
 """A process has one episode at a time."""

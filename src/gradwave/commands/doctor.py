@@ -90,7 +90,7 @@ def _torch() -> str:
         import torch
     except ImportError as error:
         raise GradwaveError(f"torch does not load ({error}); pip install --force-reinstall torch") from None
-    from gradwave.training.image_logistic import kernel
+    from gradwave.training.tasks.image_logistic import kernel
 
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     return f"{torch.__version__}, {gpu}, {'with' if kernel() else 'without'} the optional kernel for logistic models"
@@ -104,7 +104,7 @@ def _folders() -> str:
 
 
 def _train(network: dict[str, Any]) -> str:
-    from gradwave.study import run
+    from gradwave.studies.study import run
 
     run(_TRIAL | {"network": network}, progress=False)
     return "trained for a round"

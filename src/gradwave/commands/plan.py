@@ -14,7 +14,7 @@ from gradwave.harness.support.errors import InputError
 if TYPE_CHECKING:
     from gradwave.analysis.completion import Duration
     from gradwave.analysis.completion.plan import Plan
-    from gradwave.planning import Rounds
+    from gradwave.studies.planning import Rounds
 
 _PLOT = "plan.png"
 
@@ -45,7 +45,7 @@ def plan(
     for notice in checked.notices:
         print(notice, file=sys.stderr)
 
-    from gradwave.planning import plan_for
+    from gradwave.studies.planning import plan_for
 
     plans = [(point.columns, plan_for(point.settings, source, max_workers)) for point in checked.points]
     named = {point_label(columns) or checked.name: found for columns, found in plans}

@@ -39,7 +39,7 @@ def profile(
     import torch
 
     from gradwave.store import files
-    from gradwave.training.profiling import measure_profile
+    from gradwave.training.hardware.profiling import measure_profile
 
     measured = measure_profile((point.settings for point in points), samples, busy)
     origin = f"# Seconds for one sample, from `gradwave profile` on {platform.machine()}, torch {torch.__version__}.\n"

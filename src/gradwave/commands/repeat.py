@@ -18,8 +18,8 @@ def repeat(
 
     This runs any Python code that the stored settings name.
     """
-    from gradwave.repeat import choose_run, differences_on_repeating
     from gradwave.store.results import load
+    from gradwave.studies.repeat import choose_run, differences_on_repeating
 
     results = load(folder)
     point, repetition = choose_run(results, point, repetition)

@@ -47,7 +47,7 @@ def report(
     from gradwave.analysis.report.destination import replacing
     from gradwave.analysis.report.page import PAGE, SECTIONS, write_report
     from gradwave.analysis.report.scope import Choices, Scope
-    from gradwave.progress import progress_bar
+    from gradwave.studies.progress import progress_bar
 
     scope = Scope(studies, Choices(numbers, baseline, repetition, target_loss, target_accuracy))
     out = out or folders[0] / ("report" if len(folders) == 1 else "comparison")

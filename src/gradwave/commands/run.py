@@ -28,10 +28,10 @@ def run(
 
     checked = read_experiment(experiment, overrides or ())
 
+    from gradwave.commands.summary import print_json, print_summary
     from gradwave.store.folder import FolderTakenError
     from gradwave.store.results import Results
-    from gradwave.study import conduct
-    from gradwave.summary import print_json, print_summary
+    from gradwave.studies.study import conduct
 
     # Where results/NAME holds something else, the default is results/NAME-2, and so on.
     for number in itertools.count(1):

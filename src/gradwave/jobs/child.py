@@ -17,7 +17,7 @@ from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.harness.support.signals import die_with
 from gradwave.harness.usercode.fingerprint import users_traceback
 from gradwave.jobs.process import Failure
-from gradwave.simulation import count_workers, simulate
+from gradwave.runs.simulation import count_workers, simulate
 from gradwave.store.parts import RunFiles
 
 _PROGRESS_INTERVAL_S = 0.2

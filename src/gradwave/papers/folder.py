@@ -20,7 +20,7 @@ from gradwave.experiment.points import read_experiment
 from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.store import files
 from gradwave.store.results import Results
-from gradwave.study import conduct
+from gradwave.studies.study import conduct
 
 _MARK = ".gradwave-reproduction"
 _LOCK = ".gradwave-reproduction-lock"

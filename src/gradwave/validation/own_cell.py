@@ -9,13 +9,13 @@ import pandas as pd
 
 from gradwave.analysis.statistics import paired_difference
 from gradwave.analysis.stored import point_label
-from gradwave.engines import on_engine
 from gradwave.experiment.points import Experiment, Point
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.errors import GradwaveError, InputError
+from gradwave.runs.engines import on_engine
 from gradwave.store.results import Results
-from gradwave.study import conduct
+from gradwave.studies.study import conduct
 from gradwave.validation.check import LEVEL, Check
 
 ENGINES = ("ns3", "fast")

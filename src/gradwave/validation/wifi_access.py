@@ -6,7 +6,7 @@ from typing import Any
 
 from gradwave.analysis.wifi_aggregates import Mode, edca_throughput_bps
 from gradwave.analysis.wifi_theory import WifiTiming, airtime_s, p_persistent_throughput_bps
-from gradwave.study import run
+from gradwave.studies.study import run
 from gradwave.validation.check import Check
 from gradwave.validation.wifi_theory import FRAMES, PAYLOAD_BYTES, TOLERANCE
 

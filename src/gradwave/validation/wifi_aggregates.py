@@ -3,7 +3,7 @@
 from typing import Any
 
 from gradwave.analysis.wifi_aggregates import Mode, edca_throughput_bps
-from gradwave.study import run
+from gradwave.studies.study import run
 from gradwave.validation.check import Check
 
 AIRTIME_TOLERANCE = 0.01

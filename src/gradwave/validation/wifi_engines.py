@@ -6,7 +6,7 @@ import pandas as pd
 
 from gradwave.analysis.statistics import paired_difference, target_times
 from gradwave.store.results import Results
-from gradwave.study import run
+from gradwave.studies.study import run
 from gradwave.validation.check import LEVEL, Check
 
 SEEDS = 20

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import j0
 
-from gradwave.study import run
+from gradwave.studies.study import run
 from gradwave.validation.check import Check
 
 ENGINES = ("ns3", "fast")

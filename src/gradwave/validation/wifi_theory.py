@@ -5,7 +5,7 @@ from typing import Any
 
 from gradwave.analysis.wifi_theory import bianchi_throughput_bps, p_persistent_throughput_bps, wifi_timing
 from gradwave.harness.settings.networks.wifi import RETRY_LIMIT
-from gradwave.study import run
+from gradwave.studies.study import run
 from gradwave.validation.check import Check
 
 TOLERANCE = 0.015

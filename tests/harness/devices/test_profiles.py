@@ -13,7 +13,7 @@ from gradwave.commands.profile import profile
 from gradwave.harness.devices.states import ChangingDevice
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
-from gradwave.training.profiling import measure_profile
+from gradwave.training.hardware.profiling import measure_profile
 from support import settings_of, simulate
 
 INSTANT = {"kind": "links"}

@@ -19,8 +19,8 @@ from learning_support import (
 )
 from torch import nn
 
-from gradwave import simulation
 from gradwave.harness.support.errors import InputError
+from gradwave.runs import simulation
 from gradwave.training.algorithms.base import Algorithm
 from support import settings_of, shared, simulate
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gradwave.experiment.points import read_experiment
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
-from gradwave.simulation import simulate as simulate_settings
+from gradwave.runs.simulation import simulate as simulate_settings
 from gradwave.training.algorithms.multitask.jobs import Job
 from support import settings_of, shared, simulate
 

@@ -13,11 +13,11 @@ from gradwave import Candidate, Candidates
 from gradwave.harness.networks.protocol import Link
 from gradwave.harness.settings.algorithms.selection import OortOptions
 from gradwave.harness.support.errors import InputError
-from gradwave.training import losses
 from gradwave.training.algorithms.federated.selection.fedcs import FedCs
 from gradwave.training.algorithms.federated.selection.oort import Oort
 from gradwave.training.algorithms.federated.selection.simple import best_link
-from gradwave.training.objective import Objective
+from gradwave.training.tasks import losses
+from gradwave.training.tasks.objective import Objective
 from support import simulate
 
 

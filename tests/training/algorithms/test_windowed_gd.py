@@ -9,7 +9,7 @@ from learning_support import INSTANT, assert_same_state, batch_norm_net, blobs, 
 from torch import nn
 
 from gradwave.harness.support.errors import InputError
-from gradwave.training.task import Task
+from gradwave.training.tasks.task import Task
 from support import simulate
 
 DIGITS = {"dataset": "digits", "classes": [3, 8]}

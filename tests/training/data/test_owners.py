@@ -16,9 +16,9 @@ from gradwave.experiment.points import read_experiment
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
 from gradwave.harness.usercode.references import Reference
-from gradwave.repeat import differences_on_repeating
 from gradwave.store import sources
-from gradwave.training.build import build_task
+from gradwave.studies.repeat import differences_on_repeating
+from gradwave.training.tasks.build import build_task
 from support import settings_of
 
 HELD = {"site1": range(5), "site2": range(5, 15), "site10": range(15, 30)}

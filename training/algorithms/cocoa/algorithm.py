@@ -191,7 +191,7 @@ def _build_problem(settings: RunSettings, own: CocoaSettings, seeds: Seeds) -> "
     import torch
 
     from gradwave.training.algorithms.cocoa.problem import DualProblem
-    from gradwave.training.build import data_of, device_of, shares_of
+    from gradwave.training.tasks.build import data_of, device_of, shares_of
 
     torch.set_num_threads(settings.task.threads)
     data = data_of(settings.task, seeds)

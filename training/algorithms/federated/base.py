@@ -12,8 +12,8 @@ from gradwave.harness.settings.algorithms.federated import FederatedSettings
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.seeds import Seeds
 from gradwave.training.algorithms.base import Algorithm
-from gradwave.training.optimizers import MakeOptimizer, choose_optimizer, scaled
-from gradwave.training.schedules import build_schedule
+from gradwave.training.execution.optimizers import MakeOptimizer, choose_optimizer, scaled
+from gradwave.training.execution.schedules import build_schedule
 
 
 class LocalTraining(Algorithm):

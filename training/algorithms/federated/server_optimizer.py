@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from gradwave.harness.settings.algorithms.federated import ServerOptimizerSettings
 from gradwave.harness.support.errors import InputError
-from gradwave.training.optimizers import choose_optimizer, needs_closure
-from gradwave.training.task import Task
+from gradwave.training.execution.optimizers import choose_optimizer, needs_closure
+from gradwave.training.tasks.task import Task
 
 
 class FedAdam:

@@ -11,13 +11,13 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.settings.tasks import SharedTaskSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
-from gradwave.training.build import build_task
-from gradwave.training.layout import Layout
-from gradwave.training.local import train_locally
-from gradwave.training.models import build_model
-from gradwave.training.objective import size_bytes
-from gradwave.training.optimizers import choose_optimizer
-from gradwave.training.task import Task
+from gradwave.training.execution.local import train_locally
+from gradwave.training.execution.optimizers import choose_optimizer
+from gradwave.training.tasks.build import build_task
+from gradwave.training.tasks.layout import Layout
+from gradwave.training.tasks.models import build_model
+from gradwave.training.tasks.objective import size_bytes
+from gradwave.training.tasks.task import Task
 
 _BYTE_IMAGES = ("digits", "mnist", "fashion-mnist")
 _MNIST_SAMPLES, _MNIST_SHAPE, _MNIST_CLASSES = 60_000, (1, 28, 28), 10

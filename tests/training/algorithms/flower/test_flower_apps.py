@@ -219,7 +219,7 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
-from gradwave.simulation import simulate
+from gradwave.runs.simulation import simulate
 for algorithm in {[write_app(tmp_path / style.__name__, style()) for style in (new_style, old_style)]}:
     simulate(parse(RunSettings, {{"algorithm": algorithm, "network": {{"kind": "links"}}}}), 0)
 from flwr.supercore import telemetry

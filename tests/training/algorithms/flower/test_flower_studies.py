@@ -10,9 +10,9 @@ import gradwave
 from flower_support import INSTANT, NEW_CLIENT, main, new_style, old_style, run_app, write_app
 from gradwave.experiment.points import read_experiment
 from gradwave.harness.support.errors import InputError
-from gradwave.repeat import differences_on_repeating
-from gradwave.simulation import simulate
+from gradwave.runs.simulation import simulate
 from gradwave.store import sources
+from gradwave.studies.repeat import differences_on_repeating
 from support import ROOT, settings_of
 
 flwr = pytest.importorskip("flwr")

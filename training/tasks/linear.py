@@ -5,7 +5,7 @@ import functools
 import torch
 
 from gradwave.training.data import Split
-from gradwave.training.task import CHUNK_SAMPLES, Task
+from gradwave.training.tasks.task import CHUNK_SAMPLES, Task
 
 
 class LinearTask(Task):

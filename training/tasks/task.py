@@ -15,8 +15,8 @@ from torch import Tensor
 from gradwave.harness.support.seeds import Seeds
 from gradwave.harness.usercode.generators import generators_in, seeded
 from gradwave.training.data import Data, Split
-from gradwave.training.layout import Layout
-from gradwave.training.measuring import Measurer, chunks
+from gradwave.training.tasks.layout import Layout
+from gradwave.training.tasks.measuring import Measurer, chunks
 
 CHUNK_SAMPLES = 4096
 """The most that goes through the model at once, which bounds the memory that activations take."""

@@ -10,7 +10,7 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.seeds import Seeds
 from gradwave.harness.usercode.helpers import forget_helpers
 from gradwave.ns3_scripts.simulator.state import heartbeat
-from gradwave.pace import Pace
+from gradwave.runs.pace import Pace
 from gradwave.store.parts import RunFiles, encode_tables
 
 
@@ -41,7 +41,7 @@ def simulate(
 
 def count_workers(settings: RunSettings) -> int:
     """How many workers the data's own division, or the user's partition function, has."""
-    from gradwave.training.build import data_of, given_shares
+    from gradwave.training.tasks.build import data_of, given_shares
 
     forget_helpers()
     seeds = Seeds(settings.seed, 0)

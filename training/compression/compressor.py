@@ -11,8 +11,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gradwave.harness.kernel.messages import Message
 from gradwave.harness.kernel.node import Node
 from gradwave.harness.settings.messages import MessagesSettings
-from gradwave.training.codecs import WHOLE, Codec, Encoded, OwnCodec, build_codec
-from gradwave.training.task import Task
+from gradwave.training.compression.codecs import WHOLE, Codec, Encoded, OwnCodec, build_codec
+from gradwave.training.tasks.task import Task
 
 
 class Compressor:

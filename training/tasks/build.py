@@ -12,16 +12,16 @@ from gradwave.harness.settings.task import READING_KEYS, TaskSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
 from gradwave.harness.usercode.references import Reference
-from gradwave.training import losses, trial
 from gradwave.training.data import Data, load_data
 from gradwave.training.data.owners import shares_from
 from gradwave.training.data.partitions import partition
-from gradwave.training.image_logistic import ImageLogisticTask, suits
-from gradwave.training.linear import LinearTask
-from gradwave.training.measuring import ClassTargets, Measurer
-from gradwave.training.models import build_model
-from gradwave.training.objective import Objective
-from gradwave.training.task import CHUNK_SAMPLES, Task
+from gradwave.training.tasks import losses, trial
+from gradwave.training.tasks.image_logistic import ImageLogisticTask, suits
+from gradwave.training.tasks.linear import LinearTask
+from gradwave.training.tasks.measuring import ClassTargets, Measurer
+from gradwave.training.tasks.models import build_model
+from gradwave.training.tasks.objective import Objective
+from gradwave.training.tasks.task import CHUNK_SAMPLES, Task
 
 _MEASURED_AT_ONCE = 256
 """Few enough that a small network's activations stay in the processor's cache."""

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gradwave.harness.support.errors import InputError
-from gradwave.training.layout import Runs
+from gradwave.training.tasks.layout import Runs
 
 Encoded = tuple[Tensor, ...]
 Ranges = Iterable[tuple[int, int]]

@@ -13,16 +13,16 @@ from typing import Any
 from gradwave.analysis.stored import point_label
 from gradwave.experiment.points import Experiment, Point, read_experiment
 from gradwave.harness.support.errors import GradwaveError, InputError
-from gradwave.instant import reference_runs, write_instant_table
 from gradwave.jobs.cluster import Cluster
 from gradwave.jobs.pool import Pool
 from gradwave.jobs.process import Failure
-from gradwave.progress import progress_bar
 from gradwave.store import files
 from gradwave.store.folder import Folder
 from gradwave.store.parts import RunFiles
 from gradwave.store.results import Results, write_tables
 from gradwave.store.versions import changed_since_loading
+from gradwave.studies.instant import reference_runs, write_instant_table
+from gradwave.studies.progress import progress_bar
 
 PLOT = "training.png"
 

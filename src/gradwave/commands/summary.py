@@ -12,7 +12,7 @@ from rich.table import Table
 from gradwave.analysis.notes import group_notes
 from gradwave.analysis.stored import short_keys
 from gradwave.store.results import Results
-from gradwave.study import PLOT, Tally
+from gradwave.studies.study import PLOT, Tally
 
 _MOST_ROWS = 30
 _MOST_NOTES = 5

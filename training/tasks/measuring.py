@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from gradwave.harness.support.errors import InputError
 from gradwave.training.data import Data, Split
-from gradwave.training.losses import classes_second, scores_of
-from gradwave.training.objective import Objective, placed
+from gradwave.training.tasks.losses import classes_second, scores_of
+from gradwave.training.tasks.objective import Objective, placed
 
 Metric = Callable[[Any, Any], Any]
 

@@ -13,9 +13,9 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.settings.task import TaskSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
-from gradwave.training.build import build_task
-from gradwave.training.local import train_locally
-from gradwave.training.optimizers import choose_optimizer
+from gradwave.training.execution.local import train_locally
+from gradwave.training.execution.optimizers import choose_optimizer
+from gradwave.training.tasks.build import build_task
 
 _SGD_RATE = 0.01
 _PASSES = 3

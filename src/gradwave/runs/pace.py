@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from gradwave.engines import on_engine
 from gradwave.harness.kernel.runtime import Runtime
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.nanoseconds import NS_PER_S
+from gradwave.runs.engines import on_engine
 
 HOUR_S = 3600
 ESTIMATE_AFTER_S = 10

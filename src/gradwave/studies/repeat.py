@@ -18,7 +18,7 @@ from gradwave.store.manifest import Manifest, StoredPoint
 from gradwave.store.reading import stored_columns
 from gradwave.store.results import TABLES, Results
 from gradwave.store.versions import difference, versions
-from gradwave.study import conduct
+from gradwave.studies.study import conduct
 
 
 def choose_run(results: Results, point: int | None, repetition: int | None) -> tuple[int, int]:

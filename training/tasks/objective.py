@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gradwave.harness.support.errors import InputError
-from gradwave.training import losses
 from gradwave.training.data.split import PADDING, GivenTargets, Split
+from gradwave.training.tasks import losses
 
 
 @dataclass

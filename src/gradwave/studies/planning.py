@@ -60,7 +60,7 @@ def _rounds_to_gap(settings: RunSettings, count: int) -> int:
 
 def _probe(settings: RunSettings, count: int, stop: Row, train: bool) -> tuple[Row, list[int]]:
     """One run's row, and its workers' numbers of examples."""
-    from gradwave.study import run
+    from gradwave.studies.study import run
 
     stored = settings.stored()
     changes = {

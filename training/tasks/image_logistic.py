@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from gradwave.harness.support import native
 from gradwave.harness.support.errors import GradwaveError
 from gradwave.training.data import Data, Split
-from gradwave.training.linear import LinearTask
+from gradwave.training.tasks.linear import LinearTask
 
 LEAST_PIXELS = 1_000_000
 """Below this, torch is as quick."""

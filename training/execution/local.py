@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from gradwave.training.data import Split
-from gradwave.training.optimizers import MakeOptimizer, needs_closure
-from gradwave.training.task import Task
+from gradwave.training.execution.optimizers import MakeOptimizer, needs_closure
+from gradwave.training.tasks.task import Task
 
 __all__ = ["MakeOptimizer", "batches", "train_locally"]
 

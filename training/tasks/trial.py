@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.harness.usercode.fingerprint import is_library
-from gradwave.training import losses
 from gradwave.training.data import Data, Split
 from gradwave.training.data.objects import LABEL_KEYS
 from gradwave.training.data.split import PADDING
-from gradwave.training.layout import persistent_buffers
-from gradwave.training.objective import Objective, size_bytes
+from gradwave.training.tasks import losses
+from gradwave.training.tasks.layout import persistent_buffers
+from gradwave.training.tasks.objective import Objective, size_bytes
 
 _EXAMPLES = slice(2)
 _CALIBRATION_EXAMPLES = 32

@@ -1,0 +1,1 @@
+"""One run, as a child process makes it."""

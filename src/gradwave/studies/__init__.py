@@ -1,0 +1,1 @@
+"""A study from start to end: its runs, its progress, its plan and its repetition."""

@@ -1,0 +1,1 @@
+"""How the training of a worker is carried out."""
