@@ -6,7 +6,7 @@ from typing import TypeVar
 
 Owner = TypeVar("Owner")
 
-_FIGURES = re.compile(r"(worker )?\b\d[\d.,%]*[, ]*")
+_FIGURES = re.compile(r"(workers? )?\b\d[\d.,% -]*(in all)?|[()]")
 
 
 def group_notes(texts: Iterable[tuple[Owner, object]]) -> list[tuple[str, list[Owner]]]:
@@ -15,7 +15,7 @@ def group_notes(texts: Iterable[tuple[Owner, object]]) -> list[tuple[str, list[O
     Args:
         texts: For each run, its owner, such as its point, and its `notes`.
 
-    >>> group_notes([(0, "Late: worker 1, by 2 s."), (1, "Late: worker 3, worker 4, by 0.5 s."), (2, None)])
+    >>> group_notes([(0, "Late: worker 1, by 2 s."), (1, "Late: workers 3-6, 9, by 0.5 s."), (2, None)])
     [('Late: worker 1, by 2 s. (In the other runs, the figures differ.)', [0, 1])]
     """
     kinds: dict[str, list[tuple[str, Owner]]] = {}

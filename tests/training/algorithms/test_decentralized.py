@@ -188,7 +188,7 @@ def test_gossip_holds_no_more_than_each_workers_model_and_those_in_flight(tmp_pa
 @pytest.mark.parametrize(
     ("algorithm", "table", "words"),
     [
-        ({"kind": "gossip", "graph": [[1, 2], [3, 4]]}, {}, "algorithm.graph: it is not connected.*worker 3, worker 4"),
+        ({"kind": "gossip", "graph": [[1, 2], [3, 4]]}, {}, "algorithm.graph: it is not connected.*workers 3, 4"),
         ({"kind": "gossip", "graph": [[1, 5]]}, {}, "algorithm.graph: there is no worker 5"),
         ({"kind": "gossip", "graph": [[0, 1]]}, {}, "algorithm.graph: an edge is two different workers"),
         ({"kind": "gossip", "graph": "rnig"}, {}, "did you mean 'ring'"),

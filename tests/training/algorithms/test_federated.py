@@ -251,7 +251,7 @@ def test_a_worker_that_returns_is_used_again(kind):
 def test_a_run_that_reaches_nobody_ends_and_names_them(kind):
     result = paced(1, [4.0, 4.0], 10_000, absences=[{"worker": 1}, {"worker": 2}], kind=kind)
     assert result.run.stop_reason == "stalled" and result.run.time_s <= 61
-    assert "worker 1, worker 2" in result.run.notes
+    assert "workers 1, 2" in result.run.notes
 
 
 @pytest.mark.parametrize(
