@@ -8,7 +8,7 @@ import platform
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent.parent
-_SIMULATING = ("harness", "ns3_scripts", "training")
+_SIMULATING = ("engine", "harness", "ns3_scripts", "runs", "training")
 
 
 def installed(distribution: str) -> str:
@@ -21,10 +21,10 @@ def installed(distribution: str) -> str:
 @functools.cache
 def versions() -> dict[str, str]:
     """`source` is a digest of the code that simulates, which tells two checkouts of one version apart."""
-    digest = hashlib.sha256((_PACKAGE / "simulation.py").read_bytes())
+    digest = hashlib.sha256()
     for folder in _SIMULATING:
         for path in sorted((_PACKAGE / folder).rglob("*")):
-            if path.suffix in (".py", ".cc", ".h"):
+            if path.suffix in (".py", ".cc", ".h", ".csv"):
                 with contextlib.suppress(FileNotFoundError):  # An editor's lock is a link to nothing.
                     digest.update(path.read_bytes())
     return {
