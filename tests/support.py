@@ -1,7 +1,9 @@
 """What several test files need."""
 
+import functools
 import io
 import os
+import runpy
 import subprocess
 import sys
 import types
@@ -53,3 +55,8 @@ def command(*arguments, cwd=None, env=None, timeout=400):
         text=True,
         timeout=timeout,
     )
+
+
+@functools.cache
+def public_names():
+    return runpy.run_path(str(ROOT / "tests/promises/surface.py"))["names"]()

@@ -14,7 +14,7 @@ import pytest
 
 from gradwave.commands.program import run_program
 from gradwave.experiment.points import read_experiment
-from support import ROOT
+from support import ROOT, public_names
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\nSaved as `(\S+)`)?", re.DOTALL | re.MULTILINE)
@@ -59,7 +59,7 @@ def test_a_pages_blocks_run_in_order(page, tmp_path, monkeypatch, gradwave_comma
 
 @pages
 def test_the_commands_that_are_only_shown_exist_with_their_flags(page):
-    known = (ROOT / "tests/promises/names.txt").read_text().splitlines()
+    known = public_names()
     text = page.read_text()
     shown = [code for language, code, _ in BLOCK.findall(text) if language == "console"]
     for words in command_lines("\n".join([*shown, *re.findall(r"`(gradwave [a-z][^`\n]*)`", text)])):

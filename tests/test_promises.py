@@ -2,7 +2,6 @@
 
 import json
 import re
-import runpy
 import shutil
 
 import pandas as pd
@@ -10,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 import gradwave
-from support import ROOT, command
+from support import ROOT, command, public_names
 
 PROMISES = ROOT / "tests/promises"
 TABLES = ("runs", "rounds", "transfers", "workers")
@@ -21,11 +20,9 @@ def kept(request, tmp_path):
     return shutil.copytree(PROMISES / request.param, tmp_path / request.param)
 
 
-def test_no_public_name_goes_and_none_comes_by_accident():
+def test_the_names_that_a_released_manual_shows_keep_working():
     pinned = set((PROMISES / "names.txt").read_text().splitlines())
-    current = runpy.run_path(str(PROMISES / "surface.py"))["names"]()
-    assert not pinned - current, "these were released, and must keep working"
-    assert not current - pinned, "these would be promised for good; see tests/promises/surface.py"
+    assert not pinned - public_names(), "to break one on purpose, unpin it and give the upgrade step in CHANGELOG.md"
 
 
 @pytest.mark.parametrize("finished", [True, False])
@@ -63,12 +60,12 @@ def test_a_kept_folder_gives_a_report(kept):
     assert "rate_bps" in next(kept.parent.rglob("*.html")).read_text()
 
 
-def test_the_members_that_the_manual_names_are_pinned():
+def test_the_members_that_the_manual_names_exist():
     owners = {"node": ["Node"], "results": ["Results"], "self.task": ["Algorithm.task"]}
     owners["seen"] = ["Observation", "Candidates"]
-    pinned = set((PROMISES / "names.txt").read_text().splitlines())
+    known = public_names()
     manual = "".join(path.read_text() for path in [*ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.py")])
     named = re.findall(r"(?<![\w./])(node|results|seen|self\.task)\.(?!md\b|py\b)([a-z]\w+)", manual)
     assert len(named) > 20
     for owner, member in named:
-        assert any(f"python {kind}.{member}" in pinned for kind in owners[owner]), f"{owner}.{member}"
+        assert any(f"python {kind}.{member}" in known for kind in owners[owner]), f"{owner}.{member}"

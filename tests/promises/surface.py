@@ -1,10 +1,11 @@
-"""Lists the public interface. After adding to it on purpose, write this script's output to names.txt."""
+"""Lists the names that the user docs show. At each release, add this script's output to names.txt."""
 
 import dataclasses
 import importlib
 import inspect
 import re
 import typing
+from pathlib import Path
 
 import typer
 
@@ -25,6 +26,7 @@ from gradwave.ns3_scripts.ip import network as ip
 from gradwave.ns3_scripts.wifi import network as wifi
 from gradwave.training.tasks.task import Task
 
+FOR_DEVELOPERS = ("architecture", "contributing")
 HANDED_TO_USERS = {"wifi cell": wifi.Cell, "fading cell": fading.Cell, "ip cell": ip.Cell}
 IN_PART = {
     "Algorithm.task": (
@@ -49,7 +51,8 @@ def _python(name, thing):
     if inspect.isfunction(thing):
         for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
             where = "keyword" if parameter.kind >= parameter.KEYWORD_ONLY else f"argument {place}"
-            yield f"python {name}: {where} {parameter.name}"
+            if parameter.name != "self":
+                yield f"python {name}: {where} {parameter.name}"
     elif inspect.isclass(thing):
         for member, value in _members(thing).items():
             if not member.startswith("_"):
@@ -61,7 +64,7 @@ def _command(name):
     app.command(name)(getattr(importlib.import_module(f"gradwave.commands.{name}"), name))
     yield f"command {name}"
     for parameter in typer.main.get_command(app).params:
-        yield from (f"command {name} {flag}" for flag in (*parameter.opts, *parameter.secondary_opts))
+        yield from (f"command {name} {flag}" for flag in (*parameter.opts, *parameter.secondary_opts) if flag[0] == "-")
 
 
 def _within(annotation):
@@ -100,5 +103,23 @@ def names():
     }
 
 
+def shown(root):
+    """Those of the names whose every part stands in the code of the user docs, or in an example."""
+    pages = [root / "README.md", *root.glob("docs/**/*.md")]
+    manual = "".join(page.read_text() for page in pages if page.stem not in FOR_DEVELOPERS)
+    code = re.findall(r"```.*?```|`[^`\n]+`", manual, re.DOTALL)
+    code += [path.read_text() for pattern in ("docs/**/*.ipynb", "examples/*.*") for path in root.glob(pattern)]
+    words = set(re.findall(r"[\w-]+", " ".join(code)))
+
+    def is_shown(name):
+        kind, _, rest = name.partition(" ")
+        if kind == "python":
+            member, _, parameter = rest.partition(": ")
+            return {re.split("[ .]", member)[-1], *parameter.split()[-1:]} <= words
+        return kind != "command" or all(word in words for word in rest.split())
+
+    return set(filter(is_shown, names()))
+
+
 if __name__ == "__main__":
-    print("\n".join(sorted(names())))
+    print("\n".join(sorted(shown(Path(__file__).parents[2]))))
