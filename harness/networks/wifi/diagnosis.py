@@ -94,7 +94,7 @@ class Diagnosis:
             text = f"the worst is {self._name(worst.pair)}: " * (len(names) > 1) + worst.explanation
             yield f"{title}: {listed(names)}. {text[0].upper()}{text[1:]}"
         if self.wifi.rate_control == "minstrel" and self.wifi.aggregates:
-            yield _MINSTREL_AX if self.wifi.standard == "802.11ax" else _MINSTREL
+            yield _MINSTREL
 
     def _name(self, pair: Pair) -> str:
         """A link with the server goes by its other end."""
@@ -287,8 +287,4 @@ _UNASSOCIATED = "Never associated"
 _MINSTREL = (
     "Minstrel starts each link at the lowest rate and learns as it sends, so the first rounds can take several times "
     'as long as later ones. Leave them out, or set network.rate_control = "ideal".'
-)
-_MINSTREL_AX = (
-    "Do not trust these times: on 802.11ax, ns-3's Minstrel retries a failed packet at the same MCS with another guard "
-    'interval, so it drops packets on good links and TCP stalls. Set network.rate_control = "ideal" or "thompson".'
 )

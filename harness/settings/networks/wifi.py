@@ -280,7 +280,12 @@ class WifiSettings(NetworkSettings):
             if self.background_load:
                 raise InputError("network.background_load: rate control has no fixed rate; give background_bps")
             if self.rate_control == "aarf" and self.aggregates:
-                raise InputError(f'network.rate_control: "aarf" is too old for {self.standard}; use "minstrel"')
+                raise InputError(f'network.rate_control: "aarf" is too old for {self.standard}; use "ideal"')
+            if self.rate_control == "minstrel" and self.standard == "802.11ax":
+                raise InputError(
+                    'network.rate_control: "minstrel" stalls good links on 802.11ax, for which Linux has no Minstrel '
+                    'either; use "thompson" or "ideal", or set network.standard = "802.11ac"'
+                )
             if self.rate_control == "minstrel" and RETRY_LIMIT in self.attributes:
                 raise InputError(
                     f'network.attributes: {RETRY_LIMIT} has no effect under network.rate_control = "minstrel", '

@@ -14,6 +14,7 @@
 #include "wifi_snr.h"
 #include "wifi_station.h"
 #include "wifi_tcp.h"
+#include "wifi_txop.h"
 
 #include "ns3/ht-configuration.h"
 #include "ns3/qos-txop.h"
@@ -145,6 +146,7 @@ class Bridge final : public Traffic
         station.depth = station.aggregates ? 2 * mac->GetMpduBufferSize() : 1; // One aggregate on the air, one ready.
         m_byAddress[station.address] = node;
         BroadcastAtDataRate(device->GetRemoteStationManager());
+        RetryUnsentAddbaRequests(device);
 
         for (int category = 0; category < CATEGORIES; ++category)
         {

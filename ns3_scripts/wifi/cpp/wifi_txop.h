@@ -1,8 +1,11 @@
-// Mends two faults in how ns-3 goes on with a TXOP.
+// Mends three faults in how ns-3 goes on with a TXOP.
 #pragma once
 
 #include "ns3/frame-exchange-manager.h"
 #include "ns3/ht-configuration.h"
+#include "ns3/qos-txop.h"
+#include "ns3/simulator.h"
+#include "ns3/wifi-mac-queue.h"
 #include "ns3/wifi-mac.h"
 #include "ns3/wifi-net-device.h"
 
@@ -47,6 +50,40 @@ KeepNavWhenSending(Ptr<WifiNetDevice> device)
     if (device->GetMac()->GetQosSupported())
     {
         device->GetPhy()->TraceConnectWithoutContext("PhyTxPsduBegin", forgo);
+    }
+}
+
+// ns-3 blocks a receiver's queue to await an ADDBA response, and only then finds whether the request fits in what is
+// left of the TXOP. One that does not is never sent and never times out, so the receiver is never served again. Here
+// the agreement is reset, to be asked for in the next TXOP. If no whole TXOP holds the request, data goes without it.
+inline void
+RetryUnsentAddbaRequests(Ptr<WifiNetDevice> device)
+{
+    const Ptr<WifiMac> mac = device->GetMac();
+    if (!device->GetHtConfiguration())
+    {
+        return;
+    }
+    for (const AcIndex ac : {AC_BK, AC_BE, AC_VI, AC_VO})
+    {
+        QosTxop* edca = PeekPointer(mac->GetQosTxop(ac));
+        const auto onState = [edca](Time now, Mac48Address to, uint8_t tid, auto state) {
+            if (state != OriginatorBlockAckAgreement::PENDING || edca->GetTxopLimit(0).IsZero())
+            {
+                return;
+            }
+            const Time wait = edca->GetTxopStartTime(0) == now ? edca->GetFailedAddBaTimeout() : Time();
+            Simulator::ScheduleNow([=] {
+                if (!edca->GetWifiMacQueue()->GetNPackets({WIFI_MGT_QUEUE, WIFI_UNICAST, to, std::nullopt}))
+                {
+                    edca->NotifyOriginatorAgreementNoReply(to, tid, std::nullopt);
+                    Simulator::Schedule(wait, &QosTxop::ResetBa, edca, to, tid, std::nullopt);
+                }
+            });
+        };
+        edca->GetBaManager()->TraceConnectWithoutContext(
+            "AgreementState",
+            Callback<void, Time, Mac48Address, uint8_t, OriginatorBlockAckAgreement::State>(onState));
     }
 }
 

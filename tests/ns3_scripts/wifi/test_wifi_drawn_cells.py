@@ -26,7 +26,9 @@ def cells(draw):
         "channel_width_hz": width_mhz * 1e6,
         "spatial_streams": streams,
         "access_point": draw(st.booleans()),
-        "rate_control": draw(st.sampled_from(["ideal", "constant", "minstrel", "thompson"])),
+        "rate_control": draw(
+            st.sampled_from(["ideal", "constant", "thompson", *["minstrel"] * (standard != "802.11ax")])
+        ),
         "transport": draw(st.sampled_from(["tcp", "udp", "raw"])),
         "rts_cts": draw(st.booleans()),
         "nakagami_m": draw(st.sampled_from([None, None, 1, 4])),

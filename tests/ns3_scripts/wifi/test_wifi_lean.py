@@ -83,7 +83,9 @@ def cells(draw):
     if standard not in LEGACY_PHYS:
         network["channel_width_hz"] = 1e6 * one_of(*reversed(widths_mhz(standard)))
         network |= maybe(spatial_streams=2) | maybe(aggregate_bytes=one_of(0, 8191))
-    network["rate_control"] = one_of("ideal", "constant", "minstrel", "thompson")
+    network["rate_control"] = one_of(
+        "ideal", "constant", "thompson" if standard == "802.11ax" else "minstrel", "thompson"
+    )
     if network["rate_control"] == "constant" and standard not in LEGACY_PHYS:
         rates_bps = list(modes(standard, network["channel_width_hz"] // 1e6, network.get("spatial_streams", 1)))
         network["rate_bps"] = one_of(*rates_bps[1:6])

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from gradwave import InputError
 from support import simulate
 from wifi_support import MS, S, cell, upload
 
@@ -84,11 +85,10 @@ def test_a_rate_that_is_still_climbing_is_named():
     assert "Minstrel starts each link at the lowest rate" in notes
 
 
-def test_minstrel_on_802_11ax_is_warned_of_with_a_remedy_that_works():
+def test_minstrel_on_802_11ax_is_refused_with_a_remedy_that_works():
     ring = {"standard": "802.11ax", "access_point": True, "layout": "ring", "radius_m": 15, "transport": "tcp"}
-    notes = notes_of(3, 300_000, rate_control="minstrel", **ring)
-    assert re.search('Do not trust these times: .* Minstrel .* "thompson"', notes)
-    assert "Out of reach" not in notes
+    with pytest.raises(InputError, match=r'network\.rate_control: "minstrel" .* use "thompson"'):
+        notes_of(3, 300_000, rate_control="minstrel", **ring)
     with cell(3, rate_control="thompson", **ring) as network:
         outcomes = upload(network, [1, 2, 3], 300_000)
     assert max(outcome.time_ns for outcome in outcomes) < 3 * 8 * 300_000 / 8.6e6 * S  # What MCS 0 would need.
