@@ -2,44 +2,30 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gradwave.harness.kernel.exchange import Sent
 from gradwave.harness.kernel.messages import Message
 from gradwave.harness.kernel.node import Node, Process
 from gradwave.harness.networks.protocol import SERVER
+from gradwave.harness.settings.algorithms.aggregation import AggregationSettings
 from gradwave.harness.settings.algorithms.base import OwnAlgorithmSettings
 from gradwave.harness.settings.messages import DROPPING
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
+from gradwave.training.algorithms.aggregation import Update, build_aggregate, mean
 from gradwave.training.compression.codecs import WHOLE, Encoded
 from gradwave.training.compression.compressor import Compressor, ModelCompressor, ModelDifferences
 from gradwave.training.execution.local import train_locally
 from gradwave.training.execution.optimizers import PlainSgd
 from gradwave.training.tasks.build import build_task
 
+__all__ = ["Algorithm", "Update", "build_own", "mean_loss"]
+
 Compute = Callable[[], tuple[float, Tensor]]
-
-
-@dataclass(frozen=True)
-class Update:
-    """A worker's gradient or change of weights, as the server reads it.
-
-    Attributes:
-        samples: Its weight in a mean.
-        loss: The worker's loss, which travels beside the values.
-        arrived: After a partial delivery, which values came through. The others are 0.
-    """
-
-    values: Tensor
-    samples: int
-    loss: float
-    arrived: Tensor | None = None
 
 
 class Algorithm:
@@ -65,6 +51,8 @@ class Algorithm:
             messages, self.task
         )
         self.model_bytes, self.model_size = self._update_compressor.model_bytes, self.task.layout.count
+        rule = settings.algorithm if isinstance(settings.algorithm, AggregationSettings) else AggregationSettings()
+        self._aggregate = build_aggregate(rule, self.task.initial)
 
     def server(self, node: Node) -> Process:
         raise InputError(f"algorithm.kind: {type(self).__name__} needs a method server(self, node)")
@@ -112,14 +100,7 @@ class Algorithm:
 
     def mean(self, updates: Iterable[Update]) -> Tensor:
         """The mean, weighted by samples. Each value is averaged over the updates that delivered it, or else is 0."""
-        total, samples, partial_samples = torch.zeros_like(self.task.initial), 0, None
-        for update in updates:
-            total.add_(update.values, alpha=update.samples)
-            if update.arrived is None:
-                samples += update.samples
-            else:
-                partial_samples = update.samples * update.arrived + (0 if partial_samples is None else partial_samples)
-        return total.div_(max(1, samples) if partial_samples is None else (partial_samples + samples).clamp(min=1))
+        return mean(self.task.initial, updates)
 
     def record_models(self, node: Node, models: Iterable[Tensor], **columns: Any) -> None:
         """`node.record` for nodes that each hold a model. It records their mean, and their `consensus`.

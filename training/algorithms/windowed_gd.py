@@ -79,7 +79,7 @@ class WindowedGd(Algorithm):
                 norm = noise = None
                 if ends and updates:
                     # In a fixed order, so that the rounding does not depend on who arrived first.
-                    gradient = self.mean(updates[key] for key in sorted(updates))
+                    gradient = self._aggregate(updates[key] for key in sorted(updates))
                     norm = torch.linalg.vector_norm(gradient[: task.layout.trainable]).item()
                     noise = self._noise(weights, gradient, first_round, round)
                     weights = task.step(weights, gradient, learning_rate * self._schedule(round))

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator
 
+from gradwave.harness.settings.algorithms.aggregation import AggregationSettings
 from gradwave.harness.settings.algorithms.federated import FederatedSettings
 from gradwave.harness.settings.algorithms.graphs import components, graph_of
 from gradwave.harness.settings.base import Count, Duration, is_number
@@ -110,7 +111,7 @@ class AllReduceSettings(ServerlessSettings):
     kind: Literal["allreduce"] = "allreduce"
 
 
-class HierarchicalSettings(FederatedSettings):
+class HierarchicalSettings(AggregationSettings, FederatedSettings):
     """HierFAVG: each group's first worker averages that group, and the server averages the groups."""
 
     builder = "gradwave.training.algorithms.decentralized.hierarchical:Hierarchical"

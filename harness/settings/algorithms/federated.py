@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from gradwave.harness.settings.algorithms.aggregation import AggregationSettings
 from gradwave.harness.settings.algorithms.schedule import ScheduledSettings
 from gradwave.harness.settings.algorithms.selection import SelectionSettings
 from gradwave.harness.settings.base import AS_LABEL, Count, Duration, Options, Section, own
@@ -61,7 +62,7 @@ class ServerOptimizerSettings(Section):
             self.server_learning_rate = 1.0 if self.server_optimizer == "sgd" else 0.01
 
 
-class FedAvgSettings(ServerOptimizerSettings, SelectionSettings, FederatedSettings):
+class FedAvgSettings(ServerOptimizerSettings, AggregationSettings, SelectionSettings, FederatedSettings):
     """Rounds in which selected workers train, and the server averages their models (McMahan et al., 2017)."""
 
     builder = "gradwave.training.algorithms.federated.fedavg:FedAvg"
@@ -110,7 +111,7 @@ class FedAsyncSettings(AsynchronousSettings):
     """The share of a fresh worker's model in the new one (alpha)."""
 
 
-class FedBuffSettings(ServerOptimizerSettings, AsynchronousSettings):
+class FedBuffSettings(ServerOptimizerSettings, AggregationSettings, AsynchronousSettings):
     """The server steps whenever it has buffered enough updates (Nguyen et al., 2022)."""
 
     builder = "gradwave.training.algorithms.federated.fedbuff:FedBuff"

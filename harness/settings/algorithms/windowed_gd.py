@@ -4,13 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from gradwave.harness.settings.algorithms.aggregation import AggregationSettings
 from gradwave.harness.settings.algorithms.schedule import ScheduledSettings
 from gradwave.harness.settings.base import Duration, Fraction, Whole
 from gradwave.harness.settings.common import CommonSettings
 from gradwave.harness.support.errors import InputError
 
 
-class WindowedGdSettings(ScheduledSettings):
+class WindowedGdSettings(AggregationSettings, ScheduledSettings):
     """Gradient descent on the gradients that arrive within a window."""
 
     builder = "gradwave.training.algorithms.windowed_gd:WindowedGd"

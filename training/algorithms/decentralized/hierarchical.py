@@ -37,7 +37,7 @@ class Hierarchical(Decentralized):
                 updates.append(dataclasses.replace(self.read_update(message), samples=samples))
                 node.use(message)
             if updates:
-                weights, heard_s = weights + self.mean(updates), node.now_s
+                weights, heard_s = weights + self._aggregate(updates), node.now_s
             received = sum(len(self._heard[head]) for head in messages)
             if received < len(node.workers):
                 node.note("Some rounds lack workers (see received): messages were lost or late, or they were absent.")
@@ -64,7 +64,7 @@ class Hierarchical(Decentralized):
                 if id in arrived:  # Any other was withdrawn in an earlier local round, too late to stop it.
                     updates[id] = self.read_update(message)
                     head.use(message)
-            model = model + self.mean(updates.values())
+            model = model + self._aggregate(updates.values())
             heard.update(updates)
         if heard:
             change = functools.partial(self._change, model, start)

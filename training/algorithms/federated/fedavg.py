@@ -73,7 +73,7 @@ class FedAvg(Federated):
 
             if arrived:
                 # One at a time, and in a fixed order, so that the rounding does not depend on who arrived first.
-                change = self.mean(self.read_update(arrived[worker]) for worker in sorted(arrived))
+                change = self._aggregate(self.read_update(arrived[worker]) for worker in sorted(arrived))
                 weights = self._server_optimizer.step(weights, change)
             self._selector.learn(number, sampled, {worker: round.reports[worker] for worker in arrived})
             for worker in arrived:

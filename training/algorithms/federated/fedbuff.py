@@ -18,7 +18,8 @@ class FedBuff(Asynchronous):
 
     def step(self, weights: Tensor, arrivals: list[Arrival]) -> Tensor:
         """x <- x + eta_g / K * sum(discount * change). Every update has the same weight, whatever its samples."""
-        return self._server_optimizer.step(weights, self.mean(self._scaled(weights, arrival) for arrival in arrivals))
+        change = self._aggregate(self._scaled(weights, arrival) for arrival in arrivals)
+        return self._server_optimizer.step(weights, change)
 
     def _scaled(self, weights: Tensor, arrival: Arrival) -> Update:
         update, layout = self.read_update(arrival.message), self.task.layout
