@@ -1,13 +1,10 @@
 """An experiment: its file, the overrides, and the points that its sweep and cases expand to."""
 
-import hashlib
 import itertools
 import json
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +16,7 @@ from gradwave.experiment.reading import Table, parse_override, plain, read_toml
 from gradwave.harness.settings.base import Count, Section, Whole
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import STUDY_KEYS, RunSettings
+from gradwave.harness.settings.study import Experiment, Point
 from gradwave.harness.support.errors import InputError, suggest
 from gradwave.harness.usercode.references import Reference
 
@@ -36,41 +34,6 @@ class StudySettings(Section):
     """A list of values for each key that you want to vary. Every combination is run."""
     cases: list[dict[str, Any]] = Field(default_factory=list)
     """Named groups of settings that change together. Each has a `name`, and the sweep is run for every case."""
-
-
-@dataclass(frozen=True)
-class Point:
-    """One combination of settings.
-
-    Attributes:
-        columns: What tells it from the others in the tables: its case and its swept values.
-    """
-
-    settings: RunSettings
-    columns: Table = field(default_factory=dict)
-
-    @cached_property
-    def record(self) -> Table:
-        """Everything that decides its results, apart from the software's versions."""
-        fingerprints = {key: reference.fingerprint for key, reference in self.settings.references().items()}
-        return {"settings": self.settings.stored(), "fingerprints": fingerprints}
-
-    @cached_property
-    def id(self) -> str:
-        return hashlib.sha256(json.dumps(self.record, sort_keys=True).encode()).hexdigest()[:16]
-
-
-@dataclass(frozen=True)
-class Experiment:
-    """
-    Attributes:
-        notices: What the user should know about how the settings were read.
-    """
-
-    name: str
-    points: list[Point]
-    repetitions: range
-    notices: list[str]
 
 
 def preset_names() -> list[str]:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from gradwave.experiment.points import Point
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.settings.study import Point
 from gradwave.harness.support.errors import InputError
 from gradwave.jobs.process import Child, Ending
 from gradwave.store.parts import RunFiles

@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 import tomli_w
 
-from gradwave.experiment.points import Experiment, Point
+from gradwave.harness.settings.study import Experiment, Point
 from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.store import files, manifest, sources
 from gradwave.store.manifest import DamagedManifestError, Manifest, StoredPoint

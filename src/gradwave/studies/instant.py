@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gradwave.experiment.points import Experiment, Point
 from gradwave.harness.settings.controller import ControllerSettings
 from gradwave.harness.settings.networks.links import LinksSettings
 from gradwave.harness.settings.stop import StopSettings
+from gradwave.harness.settings.study import Experiment, Point
 from gradwave.store import files
 from gradwave.store.merge import Run, merge
 from gradwave.store.results import Results

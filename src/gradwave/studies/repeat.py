@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from gradwave.experiment.points import Experiment, Point
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.settings.study import Experiment, Point
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.usercode.references import LIVE_PREFIX, Reference
 from gradwave.store import files, sources

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from gradwave.analysis.stored import point_label
-from gradwave.experiment.points import Experiment, Point, read_experiment
+from gradwave.experiment.points import read_experiment
+from gradwave.harness.settings.study import Experiment, Point
 from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.jobs.cluster import Cluster
 from gradwave.jobs.pool import Pool

@@ -9,9 +9,9 @@ import pandas as pd
 
 from gradwave.analysis.statistics import paired_difference
 from gradwave.analysis.stored import point_label
-from gradwave.experiment.points import Experiment, Point
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.settings.study import Experiment, Point
 from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.runs.engines import on_engine
 from gradwave.store.results import Results

@@ -6,10 +6,10 @@ import scipy.stats
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from learning_support import INSTANT, one_weight_task
 
 from gradwave import InputError, Update
 from gradwave.training.algorithms.aggregation import trimmed_mean
-from learning_support import INSTANT, one_weight_task
 from support import simulate
 
 TARGETS = [1.0, 2.0, 4.0, 9.0, 1000.0]
