@@ -53,6 +53,7 @@ class IpNetwork(Network):
         self._ip = ip
         self._nodes = range(settings.workers.count + 1)
         self._under_way: dict[int, tuple[Transfer, int]] = {}
+        self._sent_ns: dict[int, int] = {}
         self._withdrawn: list[Outcome] = []
         self._backlogs = [0] * len(self._nodes)
         self._accounts: list[Account] = [dict.fromkeys(("bytes_offered", *_FATES.values()), 0) for _ in self._nodes]
@@ -110,6 +111,7 @@ class IpNetwork(Network):
         for dst in transfer.dsts:
             message = self._number(transfer.id, dst)
             self._under_way[message] = transfer, dst
+            self._sent_ns[message] = self.now_ns
             self._backlogs[transfer.src] += self._packets(transfer)
             self._accounts[transfer.src]["bytes_offered"] += transfer.size_bytes
             self._hosts.Send(message, transfer.src, dst, transfer.size_bytes)
@@ -141,7 +143,8 @@ class IpNetwork(Network):
         transfer, dst = self._under_way.pop(message)
         self._backlogs[transfer.src] -= self._packets(transfer)
         self._accounts[transfer.src][_FATES[status]] += transfer.size_bytes
-        if status == "lost":
+        sent_ns = self._sent_ns.pop(message)
+        if status == "lost" and sent_ns >= max(self._hosts.JoinedNs(transfer.src), self._hosts.JoinedNs(dst)):
             self._lost[transfer.src, dst] += 1
         return Outcome(transfer.id, dst, self.now_ns, status, None, None, None, None, None)
 
@@ -163,6 +166,12 @@ class IpNetwork(Network):
 
     def notes(self) -> Iterable[str]:
         yield "Sockets show only whole messages, so the columns of packets, attempts and the time split are empty."
+        if late := {node: ns for node in self._nodes if (ns := self._hosts.JoinedNs(node))}:
+            last_s = max(late.values()) / NS_PER_S
+            yield (
+                f"The warm-up was too short for {named_nodes(late)} to join the network, so messages of the first "
+                f"{last_s:.2g} s were lost or late. Set network.warm_up_s = {math.ceil(self._ip.warm_up_s + last_s)}."
+            )
         troubled = sorted({*self._lost, *((transfer.src, dst) for transfer, dst in self._under_way.values())})
         unrouted = [(src, dst) for src, dst in troubled if not self._hosts.HasRoute(src, dst)]
         if unrouted:

@@ -45,6 +45,8 @@ class Hosts
     virtual int64_t LateDatagrams() const = 0;
     // The ns-3 id of the first node that could not route a packet to this one, or -1.
     virtual int64_t DeadEnd(int dst) const = 0;
+    // When a link of the node first came up, if that was after time 0, or else 0.
+    virtual int64_t JoinedNs(int node) const = 0;
 };
 
 constexpr int PORT = 47000;

@@ -13,8 +13,13 @@ class Bridge final : public Hosts
   public:
     Bridge(const NodeContainer& nodes, const Options& options)
         : m_directory(nodes),
-          m_deadEnds(nodes.GetN(), -1)
+          m_deadEnds(nodes.GetN(), -1),
+          m_joinedNs(nodes.GetN())
     {
+        for (int node = 0; node < m_directory.Size(); ++node)
+        {
+            WatchJoining(node);
+        }
         if (options.tcp)
         {
             m_transport = std::make_unique<Tcp>(options, m_directory, m_ended);
@@ -48,7 +53,7 @@ class Bridge final : public Hosts
     int Start() override
     {
         m_directory.Index();
-        FillArpCaches();
+        KeepArpCachesFull();
         WatchRouting();
         m_clock.Zero();
         for (int node = 0; node < m_directory.Size(); ++node)
@@ -103,7 +108,39 @@ class Bridge final : public Hosts
         return m_deadEnds[dst];
     }
 
+    int64_t JoinedNs(int node) const override
+    {
+        return m_joinedNs[node];
+    }
+
   private:
+    // A station's first change of link is its association. ns-3 has `IsLinkUp` true even before that.
+    void WatchJoining(int node)
+    {
+        for (uint32_t index = 0; index < m_directory.NodeOf(node)->GetNDevices(); ++index)
+        {
+            const auto onChange = [this, node, joined = std::make_shared<bool>()] {
+                if (!std::exchange(*joined, true) && !m_interfaces.empty())
+                {
+                    m_joinedNs[node] = m_clock.NowNs();
+                }
+            };
+            m_directory.NodeOf(node)->GetDevice(index)->AddLinkChangeCallback(Callback<void>(onChange));
+        }
+    }
+
+    // ns-3 empties a device's ARP cache whenever its link changes.
+    void KeepArpCachesFull()
+    {
+        m_interfaces = AllInterfaces();
+        for (const Ptr<Ipv4Interface>& interface : m_interfaces)
+        {
+            const Callback<void> fill([this, &interface] { FillArpCache(interface, m_interfaces); });
+            interface->GetDevice()->AddLinkChangeCallback(fill);
+            fill();
+        }
+    }
+
     void WatchRouting()
     {
         using Reason = Ipv4L3Protocol::DropReason;
@@ -130,6 +167,8 @@ class Bridge final : public Hosts
     Directory m_directory;
     std::vector<int64_t> m_ended;
     std::vector<int64_t> m_deadEnds;
+    std::vector<int64_t> m_joinedNs;
+    std::vector<Ptr<Ipv4Interface>> m_interfaces; // Empty during the warm-up.
     std::unique_ptr<Transport> m_transport;
 };
 

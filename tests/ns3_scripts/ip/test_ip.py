@@ -1,5 +1,6 @@
 """`network.kind = "ip"`, on topologies built with ns-3's stock bindings."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -105,3 +106,12 @@ def test_the_example_scenarios_deliver_every_message(example, algorithm, workers
     results = rounds(network, 20_000, workers, algorithm=algorithm)
     assert results.rounds.received.tolist() == [workers]
     assert set(results.transfers.outcome) == {"delivered"}
+
+
+def test_a_short_warm_up_spoils_only_the_first_round_and_the_length_advised_is_enough():
+    network = {"kind": "ip", "scenario": f"{ROOT}/examples/backhaul.py:build", "transport": "udp"}
+    cold = rounds(network | {"warm_up_s": 0.01}, 20_000, workers=4, count=3)
+    assert cold.rounds.received.tolist() == [2, 4, 4]  # Workers 1 and 3 are the access points.
+    assert "too short for workers 2, 4" in cold.run.notes and "Pace" not in cold.run.notes
+    warm = rounds(network | {"warm_up_s": float(re.search(r"warm_up_s = (\d+)", cold.run.notes)[1])}, 20_000, workers=4)
+    assert warm.rounds.received.tolist() == [4] and "warm" not in warm.run.notes
