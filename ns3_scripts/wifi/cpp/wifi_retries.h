@@ -4,12 +4,14 @@
 #include "wifi_packets.h"
 #include "wifi_station.h"
 
+#include "ns3/node-list.h"
 #include "ns3/qos-txop.h"
 #include "ns3/simulator.h"
 #include "ns3/wifi-psdu.h"
 #include "ns3/wifi-tx-timer.h"
 
 #include <functional>
+#include <set>
 
 namespace gradwave::wifi
 {
@@ -30,6 +32,7 @@ class BlockAckRetries
         mac->TraceConnectWithoutContext("MpduResponseTimeout", MakeCallback(&BlockAckRetries::OnTimeout, this));
         mac->TraceConnectWithoutContext("PsduResponseTimeout", MakeCallback(&BlockAckRetries::OnBlockTimeout, this));
         mac->TraceConnectWithoutContext("PsduMapResponseTimeout", MakeCallback(&BlockAckRetries::OnMapTimeout, this));
+        mac->TraceConnectWithoutContext("DroppedMpdu", MakeCallback(&BlockAckRetries::OnDrop, this));
     }
 
     // An attempt to send this packet has failed.
@@ -105,6 +108,37 @@ class BlockAckRetries
             m_station.mac->GetQosTxop(ACS[held->frame.category])->GetBaManager()->NotifyDiscardedMpdu(held->mpdu);
             m_station.lanes[held->frame.category].queue->DequeueIfQueued({held->mpdu});
             Simulator::ScheduleNow([this, uid] { m_giveUp(uid); });
+            OnDrop({}, held->mpdu);
+        }
+    }
+
+    // The receiver holds back all that follows a dropped packet until a block-ack request moves its window. ns-3 tries
+    // that request only once, and the receiver then waits for ever. Linux's waits 100 ms (HT_RX_REORDER_BUF_TIMEOUT).
+    void OnDrop(WifiMacDropReason, Ptr<const WifiMpdu> mpdu)
+    {
+        const WifiMacHeader& header = mpdu->GetHeader();
+        if (header.IsQosData() && m_gaps.emplace(header.GetAddr1(), header.GetQosTid()).second)
+        {
+            Simulator::Schedule(
+                MilliSeconds(100), &BlockAckRetries::PassGap, this, header.GetAddr1(), header.GetQosTid());
+        }
+    }
+
+    void PassGap(Mac48Address receiver, uint8_t tid)
+    {
+        m_gaps.erase({receiver, tid});
+        const auto agreement = m_station.mac->GetBaAgreementEstablishedAsOriginator(receiver, tid);
+        for (auto node = NodeList::Begin(); agreement && node != NodeList::End(); ++node)
+        {
+            for (uint32_t index = 0; index < (*node)->GetNDevices(); ++index)
+            {
+                const auto device = DynamicCast<WifiNetDevice>((*node)->GetDevice(index));
+                if (device && device->GetMac()->GetAddress() == receiver)
+                {
+                    device->GetMac()->GetQosTxop(tid)->GetBaManager()->NotifyGotBlockAckRequest(
+                        m_station.address, tid, agreement->get().GetStartingSequence());
+                }
+            }
         }
     }
 
@@ -112,7 +146,8 @@ class BlockAckRetries
     const uint32_t m_limit;
     const bool m_limited;
     const std::function<void(uint64_t)> m_giveUp;
-    std::map<Mac48Address, uint32_t> m_silences; // Unanswered exchanges in a row, by receiver.
+    std::map<Mac48Address, uint32_t> m_silences;       // Unanswered exchanges in a row, by receiver.
+    std::set<std::pair<Mac48Address, uint8_t>> m_gaps; // The receivers and TIDs for which PassGap is due.
 };
 
 } // namespace gradwave::wifi

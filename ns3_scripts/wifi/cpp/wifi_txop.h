@@ -82,8 +82,7 @@ RetryUnsentAddbaRequests(Ptr<WifiNetDevice> device)
             });
         };
         edca->GetBaManager()->TraceConnectWithoutContext(
-            "AgreementState",
-            Callback<void, Time, Mac48Address, uint8_t, OriginatorBlockAckAgreement::State>(onState));
+            "AgreementState", Callback<void, Time, Mac48Address, uint8_t, OriginatorBlockAckAgreement::State>(onState));
     }
 }
 
