@@ -1,9 +1,14 @@
 VENV ?= .venv
 PYTHON ?= $(firstword $(wildcard $(VENV)/bin/python) python3)
 TORCH_INDEX ?=
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+TESTS_BUILD ?= build/engine-tests
 INSTALL = $(PYTHON) tools/install.py --torch-index '$(TORCH_INDEX)' $(VENV)
 
-.PHONY: demo test test-long lint docs benchmarks
+# It finds the environment's own cmake and ninja first. With ccache, checkouts share what they compile.
+CMAKE = PATH='$(abspath $(VENV))/bin':"$$PATH" CCACHE_BASEDIR='$(CURDIR)' cmake
+
+.PHONY: demo test test-long engine engine-tests lint docs benchmarks
 
 demo: $(VENV)/.product
 	$(VENV)/bin/gradwave run demo
@@ -13,6 +18,18 @@ test: $(VENV)/.tools
 
 test-long: $(VENV)/.tools
 	$(VENV)/bin/pytest -m long --timeout 7200
+
+# Compiles what has changed in engine/, into src/gradwave/.
+engine:
+	@test -f build/engine/build.ninja || $(CMAKE) -S engine -B build/engine -G Ninja --log-level=WARNING \
+		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE='$(abspath $(VENV))/bin/python'
+	@$(CMAKE) --build build/engine --parallel $(JOBS)
+
+engine-tests:
+	@test -f $(TESTS_BUILD)/build.ninja || $(CMAKE) -S engine -B $(TESTS_BUILD) -G Ninja --log-level=WARNING \
+		-DGRADWAVE_TESTS=ON
+	@$(CMAKE) --build $(TESTS_BUILD) --parallel $(JOBS)
+	$(TESTS_BUILD)/engine_tests $(ONLY)
 
 lint: $(VENV)/.tools
 	$(VENV)/bin/ruff check

@@ -1,34 +1,93 @@
-// What Python sees of a Wi-Fi cell, whichever engine runs it. cppyy parses this file, so it includes next to nothing.
+// What Python sees of a Wi-Fi cell, whichever engine runs it.
+// Node 0 is the server. Then come the workers, and then the nodes that do not train.
+// Times are nanoseconds from the start of the run.
 #pragma once
 
+#include "record.h"
+
+#include <array>
 #include <cstdint>
+#include <optional>
+#include <utility>
 #include <vector>
 
 namespace gradwave
 {
+
+enum Purpose
+{
+    DATA,
+    MODEL,
+    UPDATE
+};
+
+// EDCA's access categories, in rising priority.
+enum Category
+{
+    BACKGROUND,
+    BEST_EFFORT,
+    VIDEO,
+    VOICE,
+    CATEGORIES
+};
+
+enum Pattern
+{
+    BERNOULLI,
+    POISSON,
+    ON_OFF,
+    SATURATED
+};
+
+enum OnLoss
+{
+    REPAIR,
+    DELIVER_PARTIAL,
+    DROP
+};
+
+// Of a packet.
+enum Fate
+{
+    DELIVERED,
+    RETRY_LIMIT,
+    UNHEARD,
+    QUEUE_DROP,
+    CANCELLED,
+    QUEUED,
+    FATES
+};
+
+// Of a message.
+enum class Status
+{
+    DELIVERED,
+    PARTIAL,
+    LOST,
+    CANCELLED
+};
 
 // Packets that arrive by themselves at one node, for another.
 struct FlowSettings
 {
     int src;
     int dst;
-    int category;
+    Category category;
     int packetBytes;
-    int pattern;
+    Pattern pattern;
     double packetsPerS;
     double slotS; // Of the Bernoulli pattern.
+
+    GRADWAVE_RECORD(FlowSettings, src, dst, category, packetBytes, pattern, packetsPerS, slotS)
 };
 
-// The queues above the MAC, and what fills them. The numbers stand for names in harness/networks/wifi/description.py.
+// The queues above the MAC, and what fills them.
 struct TrafficSettings
 {
-    void AddNode(int accessPoint);
-    void AddFlow(const FlowSettings& flow);
-
     int workers;
-    int packetBytes; // Of messages.
-    int category;    // Of messages.
-    int onLoss;
+    int packetBytes;   // Of messages.
+    Category category; // Of messages.
+    OnLoss onLoss;
     int repairLimit;
     double burstS;
     double burstShare;
@@ -37,16 +96,14 @@ struct TrafficSettings
     std::vector<int> accessPoints;
     // The first are the workers' background traffic, one for each worker, even at a rate of zero.
     std::vector<FlowSettings> flows;
+
+    GRADWAVE_RECORD(TrafficSettings, workers, packetBytes, category, onLoss, repairLimit, burstS, burstShare, seed,
+                    accessPoints, flows)
 };
 
 // As harness/networks/wifi/geometry.py works it out. Co-located nodes all stand at one point.
 struct GeometrySettings
 {
-    // Each node has x, y and z.
-    void Place(int nodes, const double* startsM, const double* powersDbm);
-    // The loss of walls and shadowing, for each pair of the nodes placed.
-    void Obstruct(const double* lossesDb);
-
     int workers;
     double referenceLossDb; // Over the first metre.
     double exponent;
@@ -54,9 +111,12 @@ struct GeometrySettings
     double nakagamiM; // 0 for no fading.
     double dopplerHz; // 0 for fades that are drawn for each frame.
     uint64_t seed;
-    std::vector<double> positionsM;
+    std::vector<double> positionsM; // Each node has x, y and z.
     std::vector<double> txPowersDbm;
-    std::vector<double> extraLossDb;
+    std::vector<double> extraLossDb; // Of walls and shadowing, for each pair of nodes; or empty.
+
+    GRADWAVE_RECORD(GeometrySettings, workers, referenceLossDb, exponent, speedMps, nakagamiM, dopplerHz, seed,
+                    positionsM, txPowersDbm, extraLossDb)
 };
 
 // How one queue of a node gets the medium. A negative number leaves the default of its access category.
@@ -68,55 +128,161 @@ struct Access
     int maxWindow = -1;
     int aifsn = -1;
     int64_t txopLimitNs = -1;
+
+    GRADWAVE_RECORD(Access, persistence, onBackoff, minWindow, maxWindow, aifsn, txopLimitNs)
 };
 
-// Node 0 is the server. Then come the workers, and then the nodes that do not train.
-// Times are nanoseconds from the start of the run.
+using ByteRange = std::pair<int64_t, int64_t>; // From the first byte to one past the last.
+
+// How a message ended for one receiver. harness/networks/protocol.py explains the fields.
+struct Outcome
+{
+    int64_t id;
+    int dst;
+    int64_t timeNs;
+    Status status;
+    int64_t attempts;
+    int64_t queueNs;
+    int64_t contentionNs;
+    int64_t airNs;
+    int64_t transportNs;
+    std::vector<ByteRange> lostRanges;
+
+    GRADWAVE_RECORD(Outcome, id, dst, timeNs, status, attempts, queueNs, contentionNs, airNs, transportNs, lostRanges)
+};
+
+// What a node can count of its own sending.
+struct Sending
+{
+    int64_t attempts = 0;
+    int64_t failures = 0;
+    int64_t packets = 0; // Those that it has delivered or dropped.
+    double waitedS = 0;  // The time that all its packets have spent in it.
+
+    GRADWAVE_RECORD(Sending, attempts, failures, packets, waitedS)
+};
+
+struct Count
+{
+    int64_t packets = 0;
+    int64_t bytes = 0;
+
+    GRADWAVE_RECORD(Count, packets, bytes)
+};
+
+// The fates sum to what was offered.
+struct Books
+{
+    Count offered;
+    std::array<Count, FATES> fates;
+
+    GRADWAVE_RECORD(Books, offered, fates)
+};
+
+// Of one node and access category. Each field is a column of the `workers` table, summed over the categories.
+struct Counters
+{
+    int64_t attempts = 0;
+
+    GRADWAVE_RECORD(Counters, attempts)
+};
+
+// Of one node and access category. It counts a packet once for each hop.
+struct QueueBooks
+{
+    Books books;
+    Counters counters;
+
+    GRADWAVE_RECORD(QueueBooks, books, counters)
+};
+
+// It counts a packet once, from end to end.
+struct FlowBooks
+{
+    Books books;
+    int64_t delayNs; // The mean.
+
+    GRADWAVE_RECORD(FlowBooks, books, delayNs)
+};
+
+struct CellBooks
+{
+    std::vector<std::array<QueueBooks, CATEGORIES>> nodes;
+    std::vector<FlowBooks> flows;
+
+    GRADWAVE_RECORD(CellBooks, nodes, flows)
+};
+
+// What a node last measured of another.
+struct LinkReading
+{
+    double snrDb;
+    double rateBps;
+    int64_t ageNs;
+
+    GRADWAVE_RECORD(LinkReading, snrDb, rateBps, ageNs)
+};
+
+// Of one directed link, over some time. A mean of nothing is NaN.
+struct LinkUse
+{
+    int src;
+    int dst;
+    int64_t attempts;
+    int64_t failures;
+    double snrDb;
+    double rateBps;
+    int64_t deliveredBytes;
+    int64_t airNs; // Of the packets that got through.
+
+    GRADWAVE_RECORD(LinkUse, src, dst, attempts, failures, snrDb, rateBps, deliveredBytes, airNs)
+};
+
+// Of the messages from one node to another. Times are their sums; a message under way counts with its time so far.
+struct Route
+{
+    int src = 0;
+    int dst = 0;
+    int64_t messages = 0;
+    int64_t arrived = 0;
+    int64_t lost = 0;
+    int64_t timeouts = 0; // TCP's.
+    double queueNs = 0;
+    double contentionNs = 0;
+    double airNs = 0;
+    double transportNs = 0;
+
+    GRADWAVE_RECORD(Route, src, dst, messages, arrived, lost, timeouts, queueNs, contentionNs, airNs, transportNs)
+};
+
+using Point = std::array<double, 3>;
+
 class Cell
 {
   public:
     virtual ~Cell() = default;
 
-    // Queue a message for one receiver, or for several if AddReceiver named the others first.
-    // A broadcast is sent once for all of them.
-    virtual void Send(int64_t id, int src, int dst, int64_t bytes, int purpose, bool broadcast) = 0;
-    virtual void AddReceiver(int dst) = 0;
+    // Queue a message. A broadcast is sent once for all its receivers.
+    virtual void Send(int64_t id, int src, const std::vector<int>& dsts, int64_t bytes, Purpose, bool broadcast) = 0;
     virtual void Cancel(int64_t id) = 0;
-
-    // Run to the end of the first instant with outcomes, or of `untilNs`. Returns how many words Read will give.
-    virtual int64_t Advance(int64_t untilNs) = 0;
-    // Each outcome is id, dst, time, status, attempts, queue, contention, air, transport, n, and n words of lost
-    // byte ranges.
-    virtual void Read(int64_t* words) = 0;
+    // Run to the end of the first instant with outcomes, or of `untilNs`.
+    virtual std::vector<Outcome> Advance(int64_t untilNs) = 0;
 
     virtual int64_t QueuePackets(int node) const = 0;
-    // The fields of `Sending` in harness/networks/protocol.py.
-    virtual void ReadSending(int node, double* values) const = 0;
-    // Fills the columns that harness/networks/wifi/books.py lists: for each node and category, and for each flow.
-    virtual void ReadBooks(int64_t* queueWords, int64_t* flowWords) = 0;
-
-    // The SNR in dB, the rate and the age of what `node` last measured of `other`. False if it has measured nothing.
-    virtual bool ReadLink(int node, int other, double* values) const = 0;
-    // How many directed links have been used: `ever`, or since they were last read without it.
-    virtual int64_t LinksInUse(bool ever) const = 0;
-    // Fills the columns that harness/networks/wifi/books.py lists, for each of them. A mean of nothing is NaN.
-    virtual void ReadLinkUse(bool ever, double* values) = 0;
-    // How many pairs of a sender and a receiver have had messages.
-    virtual int64_t Routes() = 0;
-    // For each pair: the two nodes, and its RouteTally. A message under way counts with its time so far.
-    virtual void ReadRoutes(double* values) = 0;
+    virtual Sending ReadSending(int node) const = 0;
+    virtual CellBooks ReadBooks() = 0;
+    // Nothing, if `node` has measured nothing of `other`.
+    virtual std::optional<LinkReading> ReadLink(int node, int other) const = 0;
+    // The links that have been used: `ever`, or since they were last read without it.
+    virtual std::vector<LinkUse> ReadLinkUse(bool ever) = 0;
+    virtual std::vector<Route> ReadRoutes() = 0;
+    // Where each node is now.
+    virtual std::vector<Point> ReadPositions() = 0;
     // With its access point, if it has one.
     virtual bool IsAssociated(int node) const = 0;
-    // Where each node is now, as x, y and z.
-    virtual void ReadPositions(double* values) = 0;
     virtual double RadioEnergyJ(int node) const = 0;
 
     virtual void SetPresence(int node, bool present) = 0;
-    static Access StandardAccess()
-    {
-        return {};
-    }
-
     // It holds from the queue's next request for the medium.
     virtual void SetAccess(int node, int category, const Access& access) = 0;
     // The access category of the messages that the node sends from now on.

@@ -21,7 +21,7 @@ from support import ROOT, simulate
 
 MACHINES = {
     ("linux", "x86_64", 13): {"ns3", "cppyy"},
-    ("linux", "x86_64", 14): {"cppyy"},
+    ("linux", "x86_64", 14): set(),
     ("linux", "aarch64", 11): set(),
     ("darwin", "arm64", 12): set(),
 }

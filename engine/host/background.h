@@ -11,14 +11,6 @@
 namespace gradwave
 {
 
-enum Pattern
-{
-    BERNOULLI,
-    POISSON,
-    ON_OFF,
-    SATURATED
-};
-
 class Background
 {
   public:

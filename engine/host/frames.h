@@ -1,6 +1,7 @@
 // Messages, and the runs of packets that they are cut into.
 #pragma once
 
+#include "cell.h"
 #include "draws.h"
 
 #include <map>
@@ -11,32 +12,6 @@ namespace gradwave
 
 constexpr int BROADCAST = -1;
 constexpr int NO_FLOW = -1;
-
-// These follow the order of the names in harness/networks/wifi/description.py and harness/networks/protocol.py.
-enum Purpose
-{
-    DATA,
-    MODEL,
-    UPDATE
-};
-
-// EDCA's access categories, in rising priority.
-enum Category
-{
-    BACKGROUND,
-    BEST_EFFORT,
-    VIDEO,
-    VOICE,
-    CATEGORIES
-};
-
-enum class Status
-{
-    DELIVERED,
-    PARTIAL,
-    LOST,
-    CANCELLED
-};
 
 struct Link;
 
@@ -71,7 +46,7 @@ struct Leg
     bool stopped = false;         // Its remaining packets are not wanted.
     bool ended = false;
     Status stoppedAs = Status::CANCELLED;
-    std::vector<int64_t> lostRanges;
+    std::vector<ByteRange> lostRanges;
     std::map<int, Listener> listeners; // Of a broadcast.
 };
 

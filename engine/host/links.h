@@ -1,6 +1,7 @@
 // What has been sent and measured on each directed link.
 #pragma once
 
+#include "cell.h"
 #include "draws.h"
 
 #include <array>
@@ -74,13 +75,9 @@ class Links
         return link.total;
     }
 
-    int64_t InUse(bool ever) const
+    std::vector<LinkUse> ReadUse(bool ever)
     {
-        return std::ssize(ever ? m_everUsed : m_latelyUsed);
-    }
-
-    void ReadUse(bool ever, double* values)
-    {
+        std::vector<LinkUse> uses;
         std::vector<Link*> links = ever ? m_everUsed : std::exchange(m_latelyUsed, {});
         std::ranges::sort(links, {}, [](const Link* link) { return Key(link->src, link->dst); });
         for (Link* link : links)
@@ -92,12 +89,16 @@ class Links
                 link->atLastRead = link->total;
                 link->latelyUsed = false;
             }
-            *values++ = link->src;
-            *values++ = link->dst;
-            *values++ = sums[Link::SNRS] ? sums[Link::SNR_DB] / sums[Link::SNRS] : NAN;
-            *values++ = sums[Link::RATES] ? sums[Link::RATE_BPS] / sums[Link::RATES] : NAN;
-            values = std::copy(sums.begin(), sums.begin() + Link::RATES, values);
+            uses.push_back({.src = link->src,
+                            .dst = link->dst,
+                            .attempts = std::llround(sums[Link::ATTEMPTS]),
+                            .failures = std::llround(sums[Link::FAILURES]),
+                            .snrDb = sums[Link::SNRS] ? sums[Link::SNR_DB] / sums[Link::SNRS] : NAN,
+                            .rateBps = sums[Link::RATES] ? sums[Link::RATE_BPS] / sums[Link::RATES] : NAN,
+                            .deliveredBytes = std::llround(sums[Link::DELIVERED_BYTES]),
+                            .airNs = std::llround(sums[Link::AIR_NS])});
         }
+        return uses;
     }
 
   private:

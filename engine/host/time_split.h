@@ -4,7 +4,6 @@
 #include "frames.h"
 
 #include <algorithm>
-#include <array>
 
 namespace gradwave
 {
@@ -44,33 +43,14 @@ struct TimeSplit
     int64_t transportNs = 0;
 };
 
-// Of the messages from one node to another. The fields are those of `Route` in harness/networks/wifi/diagnosis.py.
-struct RouteTally
+inline void
+Tally(Route& route, const TimeSplit& split)
 {
-    void Add(const TimeSplit& split)
-    {
-        ++messages;
-        queueNs += split.queueNs;
-        contentionNs += split.contentionNs;
-        airNs += split.airNs;
-        transportNs += split.transportNs;
-    }
-
-    double* Write(double* values) const
-    {
-        const double seconds[] = {queueNs * 1e-9, contentionNs * 1e-9, airNs * 1e-9, transportNs * 1e-9};
-        return std::ranges::copy(seconds, std::ranges::copy(std::array{messages, arrived, lost, timeouts}, values).out)
-            .out;
-    }
-
-    int64_t messages = 0;
-    int64_t arrived = 0;
-    int64_t lost = 0;
-    int64_t timeouts = 0; // TCP's.
-    double queueNs = 0;
-    double contentionNs = 0;
-    double airNs = 0;
-    double transportNs = 0;
-};
+    ++route.messages;
+    route.queueNs += split.queueNs;
+    route.contentionNs += split.contentionNs;
+    route.airNs += split.airNs;
+    route.transportNs += split.transportNs;
+}
 
 } // namespace gradwave

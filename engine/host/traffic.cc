@@ -22,38 +22,6 @@ PacketsFor(int64_t bytes, int packetBytes)
 } // namespace
 
 void
-TrafficSettings::AddNode(int accessPoint)
-{
-    accessPoints.push_back(accessPoint);
-}
-
-void
-TrafficSettings::AddFlow(const FlowSettings& flow)
-{
-    flows.push_back(flow);
-}
-
-void
-GeometrySettings::Place(int nodes, const double* startsM, const double* powersDbm)
-{
-    positionsM.assign(startsM, startsM + 3 * nodes);
-    txPowersDbm.assign(powersDbm, powersDbm + nodes);
-}
-
-void
-GeometrySettings::Obstruct(const double* lossesDb)
-{
-    extraLossDb.assign(lossesDb, lossesDb + txPowersDbm.size() * txPowersDbm.size());
-}
-
-void
-Traffic::Count::Add(const Frame& run)
-{
-    packets += run.packets;
-    bytes += run.bytes;
-}
-
-void
 Traffic::Backlog::Change(int64_t change, int64_t nowNs)
 {
     waitedNs = WaitedNs(nowNs);
@@ -137,18 +105,11 @@ Traffic::SetCategory(int node, int category)
 }
 
 void
-Traffic::AddReceiver(int dst)
+Traffic::Send(int64_t id, int src, const std::vector<int>& dsts, int64_t bytes, Purpose purpose, bool broadcast)
 {
-    m_receivers.push_back(dst);
-}
-
-void
-Traffic::Send(int64_t id, int src, int dst, int64_t bytes, int purpose, bool broadcast)
-{
-    m_receivers.push_back(dst);
     const int category = m_categories[src];
     std::list<Leg>& legs = m_legs[id];
-    for (int receiver : m_receivers)
+    for (int receiver : dsts)
     {
         if (!broadcast || legs.empty())
         {
@@ -172,7 +133,6 @@ Traffic::Send(int64_t id, int src, int dst, int64_t bytes, int purpose, bool bro
             legs.back().listeners[receiver] = {};
         }
     }
-    m_receivers.clear();
     Feed(src, category);
 }
 
@@ -215,8 +175,8 @@ Traffic::EndStream(Leg& leg, Status status, int64_t unsentBytes)
     // What never became packets is booked as the packets that it would have been.
     const Frame unsent{.packets = PacketsFor(unsentBytes, m_settings.packetBytes), .bytes = unsentBytes};
     Books& books = QueueOf(leg.src, leg.category).books;
-    books.offered.Add(unsent);
-    books.fates[CANCELLED].Add(unsent);
+    Add(books.offered, unsent);
+    Add(books.fates[CANCELLED], unsent);
     leg.ended = true;
     Report(leg, leg.dst, status);
     EndIfDone(leg);
@@ -233,7 +193,7 @@ void
 Traffic::Offer(const Frame& run, bool first)
 {
     Queue& queue = QueueOf(run.src, run.category);
-    queue.books.offered.Add(run);
+    Add(queue.books.offered, run);
     queue.backlog.Change(run.packets, NowNs());
     if (Leg* leg = run.leg)
     {
@@ -268,7 +228,7 @@ Traffic::OfferFlow(int index, int64_t packets)
     Flow& flow = m_flows[index];
     flow.packet.packets = packets;
     flow.packet.bytes = packets * flow.packet.packetBytes;
-    flow.books.offered.Add(flow.packet);
+    Add(flow.books.offered, flow.packet);
     flow.atSource += packets;
     flow.backlog.Change(packets, NowNs());
     Offer(flow.packet, false);
@@ -327,7 +287,7 @@ void
 Traffic::Attempted(Frame& run, double rateBps)
 {
     Queue& queue = QueueOf(run.src, run.category);
-    queue.attempts += run.packets;
+    queue.counters.attempts += run.packets;
     queue.failures += run.attempted ? run.packets : 0;
     ForEachLink(run, [&](Link::Sums& sums, const Leg::Listener*) {
         sums[Link::ATTEMPTS] += run.packets;
@@ -411,7 +371,7 @@ void
 Traffic::Book(const Frame& run, Fate fate)
 {
     Queue& queue = QueueOf(run.src, run.category);
-    queue.books.fates[fate].Add(run);
+    Add(queue.books.fates[fate], run);
     const int64_t nowNs = NowNs();
     queue.backlog.Change(-run.packets, nowNs);
     queue.failures += run.attempted && fate != DELIVERED && fate != UNHEARD ? run.packets : 0;
@@ -499,7 +459,7 @@ Traffic::SettleFlow(const Frame& run, Fate fate, bool relayed)
     Flow& flow = m_flows[run.flow];
     if (!relayed)
     {
-        flow.books.fates[fate].Add(run);
+        Add(flow.books.fates[fate], run);
         flow.backlog.Change(-run.packets, NowNs());
     }
     if (run.src == flow.packet.src && (flow.atSource -= run.packets) == 0 &&
@@ -515,7 +475,7 @@ Traffic::Lose(const Frame& run)
     Leg& leg = *run.leg;
     if (m_settings.onLoss == DELIVER_PARTIAL && leg.purpose == UPDATE && leg.dst != BROADCAST)
     {
-        leg.lostRanges.insert(leg.lostRanges.end(), {run.offset, run.offset + run.bytes});
+        leg.lostRanges.emplace_back(run.offset, run.offset + run.bytes);
     }
     else if (m_settings.onLoss != DROP && run.repairs < m_settings.repairLimit)
     {
@@ -608,23 +568,20 @@ void
 Traffic::Report(const Leg& leg, int dst, Status status)
 {
     const TimeSplit split = SplitOf(leg);
-    RouteTally& route = m_routes[{leg.src, dst}];
-    route.Add(split);
+    Route& route = m_routes[{leg.src, dst}];
+    Tally(route, split);
     route.arrived += status == Status::DELIVERED || status == Status::PARTIAL;
     route.lost += status == Status::LOST;
-    const int64_t rangeWords = status == Status::PARTIAL ? std::ssize(leg.lostRanges) : 0;
-    m_outcomes.insert(m_outcomes.end(),
-                      {leg.id,
-                       dst,
-                       NowNs(),
-                       static_cast<int64_t>(status),
-                       leg.attempts,
-                       split.queueNs,
-                       split.contentionNs,
-                       split.airNs,
-                       split.transportNs,
-                       rangeWords});
-    m_outcomes.insert(m_outcomes.end(), leg.lostRanges.begin(), leg.lostRanges.begin() + rangeWords);
+    m_outcomes.push_back({.id = leg.id,
+                          .dst = dst,
+                          .timeNs = NowNs(),
+                          .status = status,
+                          .attempts = leg.attempts,
+                          .queueNs = split.queueNs,
+                          .contentionNs = split.contentionNs,
+                          .airNs = split.airNs,
+                          .transportNs = split.transportNs,
+                          .lostRanges = status == Status::PARTIAL ? leg.lostRanges : std::vector<ByteRange>()});
 }
 
 TimeSplit
@@ -655,12 +612,14 @@ Traffic::Sweep()
     m_finished.clear();
 }
 
-void
-Traffic::Read(int64_t* words)
+std::vector<Outcome>
+Traffic::TakeOutcomes()
 {
-    std::ranges::copy(m_outcomes, words);
-    m_outcomes.clear();
-    Sweep();
+    if (!m_outcomes.empty())
+    {
+        Sweep();
+    }
+    return std::exchange(m_outcomes, {});
 }
 
 } // namespace gradwave

@@ -16,42 +16,19 @@
 namespace gradwave
 {
 
-// These two follow the order of the names in harness/networks/wifi/description.py and harness/networks/protocol.py.
-enum OnLoss
-{
-    REPAIR,
-    DELIVER_PARTIAL,
-    DROP
-};
-
-enum Fate
-{
-    DELIVERED,
-    RETRY_LIMIT,
-    UNHEARD,
-    QUEUE_DROP,
-    CANCELLED,
-    QUEUED,
-    FATES
-};
-
 class Traffic : public Cell
 {
   public:
     explicit Traffic(const TrafficSettings& settings);
 
-    void Send(int64_t id, int src, int dst, int64_t bytes, int purpose, bool broadcast) override;
-    void AddReceiver(int dst) override;
+    void Send(int64_t id, int src, const std::vector<int>& dsts, int64_t bytes, Purpose, bool broadcast) override;
     void Cancel(int64_t id) override;
-    void Read(int64_t* words) override;
     int64_t QueuePackets(int node) const override;
-    void ReadSending(int node, double* values) const override;
-    void ReadBooks(int64_t* queueWords, int64_t* flowWords) override;
-    bool ReadLink(int node, int other, double* values) const override;
-    int64_t LinksInUse(bool ever) const override;
-    void ReadLinkUse(bool ever, double* values) override;
-    int64_t Routes() override;
-    void ReadRoutes(double* values) override;
+    Sending ReadSending(int node) const override;
+    CellBooks ReadBooks() override;
+    std::optional<LinkReading> ReadLink(int node, int other) const override;
+    std::vector<LinkUse> ReadLinkUse(bool ever) override;
+    std::vector<Route> ReadRoutes() override;
     void SetCategory(int node, int category) override;
 
     bool IsAssociated(int) const override
@@ -118,26 +95,19 @@ class Traffic : public Cell
         return !run.settled && run.leg && run.leg->stopped && !run.token;
     }
 
+    // What Advance returns.
+    std::vector<Outcome> TakeOutcomes();
+
     const TrafficSettings m_settings;
     Background m_background;
-    std::vector<int64_t> m_outcomes;
+    std::vector<Outcome> m_outcomes;
 
   private:
-    struct Count
+    static void Add(Count& count, const Frame& run)
     {
-        void Add(const Frame& run);
-
-        int64_t packets = 0;
-        int64_t bytes = 0;
-    };
-
-    struct Books
-    {
-        int64_t* Write(int64_t* words) const;
-
-        Count offered;
-        std::array<Count, FATES> fates;
-    };
+        count.packets += run.packets;
+        count.bytes += run.bytes;
+    }
 
     // Packets with no fate yet.
     struct Backlog
@@ -159,7 +129,7 @@ class Traffic : public Cell
         Backlog backlog;
         int64_t departedNs = 0;
         int64_t servedNs = 0; // When the MAC last delivered or dropped a packet.
-        int64_t attempts = 0;
+        Counters counters;
         int64_t failures = 0;
         std::vector<int> saturated; // The flows that never let it run empty.
     };
@@ -190,7 +160,6 @@ class Traffic : public Cell
     void EndIfDone(Leg& leg);
     void Report(const Leg& leg, int dst, Status status);
     TimeSplit SplitOf(const Leg& leg);
-    std::map<std::pair<int, int>, RouteTally> RoutesSoFar();
     void Sweep();
     void CountQueued();
 
@@ -198,8 +167,7 @@ class Traffic : public Cell
     std::vector<int> m_categories; // Of each node's messages.
     std::vector<Flow> m_flows;
     Links m_links;
-    std::map<std::pair<int, int>, RouteTally> m_routes; // Of the messages that have ended, by sender and receiver.
-    std::vector<int> m_receivers;
+    std::map<std::pair<int, int>, Route> m_routes; // Of the messages that have ended, by sender and receiver.
     std::unordered_map<int64_t, std::list<Leg>> m_legs;
     std::vector<int64_t> m_finished; // Messages to forget, once no caller can be holding one of their legs.
 };

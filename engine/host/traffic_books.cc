@@ -7,49 +7,27 @@
 namespace gradwave
 {
 
-int64_t*
-Traffic::Books::Write(int64_t* words) const
+std::vector<Route>
+Traffic::ReadRoutes()
 {
-    for (const auto unit : {&Count::packets, &Count::bytes})
+    auto tallies = m_routes;
+    for (const auto& [id, legs] : m_legs)
     {
-        *words++ = offered.*unit;
-        for (const Count& count : fates)
+        for (const Leg& leg : legs)
         {
-            *words++ = count.*unit;
+            if (!leg.ended && leg.dst != BROADCAST)
+            {
+                Tally(tallies[{leg.src, leg.dst}], SplitOf(leg));
+            }
         }
     }
-    return words;
-}
-
-std::map<std::pair<int, int>, RouteTally>
-Traffic::RoutesSoFar()
-{
-    auto routes = m_routes;
-    for (const Leg& leg : m_legs | std::views::values | std::views::join)
+    std::vector<Route> routes;
+    for (auto& [ends, route] : tallies)
     {
-        if (!leg.ended && leg.dst != BROADCAST)
-        {
-            routes[{leg.src, leg.dst}].Add(SplitOf(leg));
-        }
+        std::tie(route.src, route.dst) = ends;
+        routes.push_back(route);
     }
     return routes;
-}
-
-int64_t
-Traffic::Routes()
-{
-    return std::ssize(RoutesSoFar());
-}
-
-void
-Traffic::ReadRoutes(double* values)
-{
-    for (const auto& [ends, tally] : RoutesSoFar())
-    {
-        *values++ = ends.first;
-        *values++ = ends.second;
-        values = tally.Write(values);
-    }
 }
 
 int64_t
@@ -63,17 +41,18 @@ Traffic::QueuePackets(int node) const
     return packets;
 }
 
-void
-Traffic::ReadSending(int node, double* values) const
+Sending
+Traffic::ReadSending(int node) const
 {
-    std::fill_n(values, 4, 0);
+    Sending sending;
     for (const Queue& queue : m_queues[node])
     {
-        values[0] += queue.attempts;
-        values[1] += queue.failures;
-        values[2] += queue.books.offered.packets - queue.backlog.packets - queue.books.fates[CANCELLED].packets;
-        values[3] += queue.backlog.WaitedNs(NowNs()) * 1e-9;
+        sending.attempts += queue.counters.attempts;
+        sending.failures += queue.failures;
+        sending.packets += queue.books.offered.packets - queue.backlog.packets - queue.books.fates[CANCELLED].packets;
+        sending.waitedS += queue.backlog.WaitedNs(NowNs()) * 1e-9;
     }
+    return sending;
 }
 
 // What is queued is counted afresh, so that the books balancing is a real check.
@@ -81,10 +60,10 @@ void
 Traffic::CountQueued()
 {
     const auto count = [&](const Frame& run) {
-        QueueOf(run.src, run.category).books.fates[QUEUED].Add(run);
+        Add(QueueOf(run.src, run.category).books.fates[QUEUED], run);
         if (run.flow != NO_FLOW)
         {
-            m_flows[run.flow].books.fates[QUEUED].Add(run);
+            Add(m_flows[run.flow].books.fates[QUEUED], run);
         }
     };
     for (Flow& flow : m_flows)
@@ -99,45 +78,43 @@ Traffic::CountQueued()
     std::ranges::for_each(Unsettled(), count);
 }
 
-void
-Traffic::ReadBooks(int64_t* queueWords, int64_t* flowWords)
+CellBooks
+Traffic::ReadBooks()
 {
     CountQueued();
-    for (const Queue& queue : m_queues | std::views::join)
+    CellBooks all;
+    for (const auto& queues : m_queues)
     {
-        queueWords = queue.books.Write(queueWords);
-        *queueWords++ = queue.attempts;
+        std::ranges::transform(queues, all.nodes.emplace_back().begin(), [](const Queue& queue) {
+            return QueueBooks{queue.books, queue.counters};
+        });
     }
     for (const Flow& flow : m_flows)
     {
-        flowWords = flow.books.Write(flowWords);
-        *flowWords++ = std::llround(flow.backlog.WaitedNs(NowNs()) / std::max<int64_t>(1, flow.books.offered.packets));
+        const int64_t packets = std::max<int64_t>(1, flow.books.offered.packets);
+        all.flows.push_back({flow.books, std::llround(flow.backlog.WaitedNs(NowNs()) / packets)});
     }
+    return all;
 }
 
-bool
-Traffic::ReadLink(int node, int other, double* values) const
+std::optional<LinkReading>
+Traffic::ReadLink(int node, int other) const
 {
     const Link* from = m_links.Find(other, node);
     const Link* to = m_links.Find(node, other);
     const Link::Reading last = std::ranges::max(
         from ? from->atReceiver : Link::Reading(), to ? to->atSender : Link::Reading(), {}, &Link::Reading::timeNs);
-    values[0] = last.snrDb;
-    values[1] = last.rateBps;
-    values[2] = NowNs() - last.timeNs;
-    return last.timeNs >= 0;
+    if (last.timeNs < 0)
+    {
+        return std::nullopt;
+    }
+    return LinkReading{last.snrDb, last.rateBps, NowNs() - last.timeNs};
 }
 
-int64_t
-Traffic::LinksInUse(bool ever) const
+std::vector<LinkUse>
+Traffic::ReadLinkUse(bool ever)
 {
-    return m_links.InUse(ever);
-}
-
-void
-Traffic::ReadLinkUse(bool ever, double* values)
-{
-    m_links.ReadUse(ever, values);
+    return m_links.ReadUse(ever);
 }
 
 } // namespace gradwave

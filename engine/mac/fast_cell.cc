@@ -40,7 +40,7 @@ class FastCell final : public Queues
         }
     }
 
-    int64_t Advance(int64_t untilNs) override
+    std::vector<Outcome> Advance(int64_t untilNs) override
     {
         if (!std::exchange(m_started, true))
         {
@@ -64,7 +64,7 @@ class FastCell final : public Queues
             m_nowNs = std::min(nextNs, limitNs);
             if (nextNs > limitNs)
             {
-                return std::ssize(m_outcomes);
+                return TakeOutcomes();
             }
             if (eventNs == nextNs && m_events.back().type != FRAME_STARTS)
             {
@@ -103,12 +103,14 @@ class FastCell final : public Queues
         }
     }
 
-    void ReadPositions(double* values) override
+    std::vector<Point> ReadPositions() override
     {
+        std::vector<Point> points;
         for (int node = 0; node < Nodes(); ++node)
         {
-            values = std::ranges::copy(m_medium.powers.geometry.Position(node, m_nowNs), values).out;
+            points.push_back(m_medium.powers.geometry.Position(node, m_nowNs));
         }
+        return points;
     }
 
     double RadioEnergyJ(int node) const override
@@ -633,24 +635,6 @@ class FastCell final : public Queues
 
 } // namespace
 } // namespace fast
-
-void
-PhySettings::AddCurve(int bits, double firstDb, double stepDb, const double* losses, int count)
-{
-    curves.push_back({bits, firstDb, stepDb, {losses, losses + count}});
-}
-
-void
-PhySettings::AddMode(const ModeSettings& mode)
-{
-    modes.push_back(mode);
-}
-
-void
-MacSettings::AddCategory(int minWindow, int maxWindow, int aifsn, int64_t txopNs)
-{
-    categories.push_back({minWindow, maxWindow, aifsn, txopNs});
-}
 
 Cell*
 OpenFastCell(const TrafficSettings& traffic,

@@ -13,6 +13,8 @@ struct CurveSettings
     double firstDb;
     double stepDb;
     std::vector<double> losses;
+
+    GRADWAVE_RECORD(CurveSettings, bits, firstDb, stepDb, losses)
 };
 
 // A frame of n bytes lasts preambleNs + symbolNs * ceil((8 n + serviceBits) / bitsPerSymbol) + extensionNs.
@@ -36,13 +38,14 @@ struct ModeSettings
     int answer;       // The mode of the ACK, block ack or CTS.
     bool forData;
     bool basic;
+
+    GRADWAVE_RECORD(ModeSettings, rateBps, preambleNs, symbolNs, extensionNs, bitsPerSymbol, serviceBits,
+                    delimiterBytes, widthHz, detectionWidthHz, subchannelW, streams, shortCurve, longCurve, curveGain,
+                    idealSnr, answer, forData, basic)
 };
 
 struct PhySettings
 {
-    void AddCurve(int bits, double firstDb, double stepDb, const double* losses, int count);
-    void AddMode(const ModeSettings& mode);
-
     int64_t slotNs;
     int64_t sifsNs;
     int64_t eifsNs; // What a frame that could not be decoded adds to the wait after it.
@@ -51,6 +54,8 @@ struct PhySettings
     int headerMode; // A preamble is as robust as this mode.
     std::vector<CurveSettings> curves;
     std::vector<ModeSettings> modes; // The first is the slowest.
+
+    GRADWAVE_RECORD(PhySettings, slotNs, sifsNs, eifsNs, widthHz, antennas, headerMode, curves, modes)
 };
 
 struct CategorySettings
@@ -59,12 +64,12 @@ struct CategorySettings
     int maxWindow;
     int aifsn;
     int64_t txopNs;
+
+    GRADWAVE_RECORD(CategorySettings, minWindow, maxWindow, aifsn, txopNs)
 };
 
 struct MacSettings
 {
-    void AddCategory(int minWindow, int maxWindow, int aifsn, int64_t txopNs);
-
     bool plain; // The cell is one that fast_plain.h covers.
     bool qos;
     int blockAckWindow; // 0 for a standard without block acks.
@@ -84,6 +89,10 @@ struct MacSettings
     double idleW;
     uint64_t seed;
     std::vector<CategorySettings> categories; // The access categories, and then that of beacons.
+
+    GRADWAVE_RECORD(MacSettings, plain, qos, blockAckWindow, aggregateBytes, agreesAtOnce, dataMode, broadcastMode, rts,
+                    retryLimit, limitsBlockAckRetries, depth, beaconBytes, udpBytes, tcpBufferBytes, transmitW,
+                    receiveW, idleW, seed, categories)
 };
 
 Cell* OpenFastCell(const TrafficSettings& traffic,

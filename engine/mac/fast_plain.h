@@ -33,7 +33,7 @@ class PlainCell final : public Traffic
         }
     }
 
-    int64_t Advance(int64_t untilNs) override
+    std::vector<Outcome> Advance(int64_t untilNs) override
     {
         if (!std::exchange(m_started, true))
         {
@@ -48,7 +48,7 @@ class PlainCell final : public Traffic
             m_nowNs = std::min(nextNs, limitNs);
             if (nextNs > limitNs)
             {
-                return std::ssize(m_outcomes);
+                return TakeOutcomes();
             }
             if (eventNs == nextNs)
             {
@@ -73,8 +73,9 @@ class PlainCell final : public Traffic
     }
 
     // A plain cell has no movement, energy or absences.
-    void ReadPositions(double*) override
+    std::vector<Point> ReadPositions() override
     {
+        return {};
     }
 
     double RadioEnergyJ(int) const override

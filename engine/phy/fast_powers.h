@@ -98,7 +98,7 @@ class Powers
         const auto [x, y, z] = geometry.Position(sender, nowNs);
         for (int node = 0; node < std::ssize(m_rows); ++node)
         {
-            const Geometry::Point at = geometry.Position(node, nowNs);
+            const Point at = geometry.Position(node, nowNs);
             row.delaysNs[node] = std::round(std::hypot(at[0] - x, at[1] - y, at[2] - z) / LIGHT_M_PER_NS);
             row.powersW[node] = FromDb(geometry.TxPowerDbm(sender) - 30 - geometry.LossDb(sender, node, nowNs));
         }

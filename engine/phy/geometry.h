@@ -15,8 +15,6 @@ namespace gradwave
 class Geometry
 {
   public:
-    using Point = std::array<double, 3>;
-
     explicit Geometry(const GeometrySettings& settings)
         : m_settings(settings),
           m_fading(settings.seed, FRAME_FADES)

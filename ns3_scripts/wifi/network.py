@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
+import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gradwave.harness.networks.wifi.cell import TRAFFIC_FILES, CellNetwork
+from gradwave.harness.networks.wifi.cell import CellNetwork
 from gradwave.harness.networks.wifi.description import geometry_settings, traffic_settings
+from gradwave.harness.networks.wifi.engine import SOURCE, engine
 from gradwave.harness.networks.wifi.geometry import geometry_of
 from gradwave.harness.settings.networks.wifi import RETRY_LIMIT, WifiSettings
 from gradwave.harness.settings.run import RunSettings
@@ -22,6 +24,7 @@ from gradwave.ns3_scripts.simulator.wheel import blame, call_scenario, stock_bin
 from gradwave.ns3_scripts.wifi.defaults import bridge_defaults, cell_defaults
 
 CPP = Path(__file__).resolve().parent / "cpp"
+_HOST_SOURCES = (SOURCE / "host/traffic.cc", SOURCE / "host/traffic_books.cc")
 _STANDARDS = ("802.11b", "802.11a", "802.11g", "802.11n", "802.11ac", "802.11ax")
 _RATE_MANAGERS = {
     "constant": "ConstantRate",
@@ -35,7 +38,19 @@ _RATE_MANAGERS = {
 @functools.cache
 def library() -> Library:
     modules = ("mobility", "propagation", "energy", "spectrum", "wifi", "internet", "virtual-net-device")
-    return bridge_library("wifi", CPP / "wifi.h", (*TRAFFIC_FILES, *sorted(CPP.glob("*"))), modules)
+    return bridge_library(
+        "wifi", CPP / "wifi.h", _with_engine_headers([*_HOST_SOURCES, *sorted(CPP.glob("*"))]), modules
+    )
+
+
+def _with_engine_headers(files: list[Path]) -> list[Path]:
+    """Only those that they include, so that a change to the engine's insides does not compile the bridge again."""
+    headers = {path.name: path for path in SOURCE.rglob("*.h")}
+    for file in files:
+        for name in re.findall(r'^#include "(?:host/|mac/|phy/)?(\w+\.h)"', file.read_text("utf-8"), re.MULTILINE):
+            if name in headers:
+                files.append(headers.pop(name))
+    return files
 
 
 @dataclass(frozen=True)
@@ -71,12 +86,12 @@ class Ns3Wifi(CellNetwork):
         native, geometry = cpp.wifi, geometry_of(wifi, workers, seeds)
         ns = reset(cpp, seeds.integer("wifi") % RUNS, bindings=wifi.scenario is not None)
         set_defaults(cpp, bridge_defaults(wifi), wifi.attributes)
-        traffic_for = functools.cache(functools.partial(traffic_settings, cpp, wifi, settings, seeds, geometry))
+        traffic_for = functools.cache(functools.partial(traffic_settings, wifi, settings, seeds, geometry))
 
         @functools.cache
         def built_in() -> int:
             set_defaults(cpp, cell_defaults(wifi), wifi.attributes)
-            places, traffic = geometry_settings(cpp, wifi, geometry, seeds), traffic_for(wifi.access_point)
+            places, traffic = geometry_settings(wifi, geometry, seeds), traffic_for(wifi.access_point)
             return _build_devices(native, wifi, places, traffic, bool(settings.workers.absences))
 
         culprit = "network.scenario" if wifi.scenario else "network.attributes"
@@ -97,11 +112,11 @@ class Ns3Wifi(CellNetwork):
                 controlled=settings.controller.kind != "none",
                 qos=wifi.qos,
             )
-            if (wifi.scenario or wifi.attributes) and (obstacle := native.Obstacle(devices, traffic, bridge)):
+            if (wifi.scenario or wifi.attributes) and (obstacle := native.Obstacle(devices, traffic.address, bridge)):
                 raise InputError(f"{culprit}: {obstacle}")
             self._scratch = tempfile.TemporaryDirectory(prefix="gradwave-") if wifi.pcap else None
             self._pcap_path = Path(self._scratch.name, "server.pcap") if self._scratch else None
-            cell = native.Adopt(devices, traffic, bridge, str(self._pcap_path or ""))
+            cell = engine().adopt_cell(native.Adopt(devices, traffic.address, bridge, str(self._pcap_path or "")))
             super().__init__(cell, wifi, settings, geometry)
 
     def close(self) -> None:
@@ -123,7 +138,7 @@ def _build_devices(native: Any, wifi: WifiSettings, geometry: Any, traffic: Any,
         ownPowers=not isinstance(wifi.tx_power_dbm, float),
     )
     manager = _RATE_MANAGERS[wifi.rate_control] + ("Ht" if wifi.rate_control == "minstrel" and wifi.aggregates else "")
-    return int(native.BuildDevices(layout, f"ns3::{manager}WifiManager", geometry, traffic))
+    return int(native.BuildDevices(layout, f"ns3::{manager}WifiManager", geometry.address, traffic.address))
 
 
 def _run_scenario(ns: Any, cell: Cell, nodes: int, built: Callable[[], bool]) -> Any:

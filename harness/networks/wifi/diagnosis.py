@@ -45,10 +45,11 @@ class Route(NamedTuple):
 
 
 def read_routes(cell: Any) -> dict[Pair, Route]:
-    rows = np.zeros((cell.Routes(), 2 + len(Route._fields)))
-    if len(rows):
-        cell.ReadRoutes(rows.ravel())
-    return {(int(src), int(dst)): Route(*values) for src, dst, *values in rows.tolist()}
+    def in_seconds(route: Any) -> Route:
+        times_ns = route.queue_ns, route.contention_ns, route.air_ns, route.transport_ns
+        return Route(route.messages, route.arrived, route.lost, route.timeouts, *(ns * 1e-9 for ns in times_ns))
+
+    return {(route.src, route.dst): in_seconds(route) for route in cell.routes()}
 
 
 class _Finding(NamedTuple):

@@ -2,22 +2,19 @@
 
 import functools
 import math
-from array import array
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gradwave.harness.networks.wifi.cell import CPP, TRAFFIC_FILES, CellNetwork
+from gradwave.harness.networks.wifi.cell import CellNetwork
 from gradwave.harness.networks.wifi.description import geometry_settings, traffic_settings
 from gradwave.harness.networks.wifi.diagnosis import read_routes
+from gradwave.harness.networks.wifi.engine import engine
 from gradwave.harness.networks.wifi.fast_modes import curves, modes_of
 from gradwave.harness.networks.wifi.geometry import geometry_of
 from gradwave.harness.settings.networks.wifi import HEADER_BYTES, RETRY_LIMIT, RadioPower, WifiSettings
 from gradwave.harness.settings.networks.wifi_rates import LEGACY_PHYS
 from gradwave.harness.settings.run import RunSettings
-from gradwave.harness.support import native
 from gradwave.harness.support.seeds import Seeds
-
-LIBRARY = native.Library("fast-wifi", CPP / "mac/fast_cell.h", (*TRAFFIC_FILES, *sorted(CPP.glob("*/fast_*"))))
 
 _BEACON_BYTES = {"802.11b": 58, "802.11a": 59, "802.11g": 71, "802.11n": 144, "802.11ac": 165, "802.11ax": 198}
 """As ns-3 builds them."""
@@ -43,88 +40,88 @@ class FastWifi(CellNetwork):
 
 
 def build(wifi: WifiSettings, settings: RunSettings, seeds: Seeds) -> CellNetwork:
-    cpp, geometry = native.load(LIBRARY), geometry_of(wifi, settings.workers.count, seeds)
-    cell = cpp.OpenFastCell(
-        traffic_settings(cpp, wifi, settings, seeds, geometry, wifi.access_point),
-        geometry_settings(cpp, wifi, geometry, seeds),
+    geometry = geometry_of(wifi, settings.workers.count, seeds)
+    cell = engine().open_fast_cell(
+        traffic_settings(wifi, settings, seeds, geometry, wifi.access_point),
+        geometry_settings(wifi, geometry, seeds),
         phy_settings(wifi.standard, wifi.width_mhz, wifi.spatial_streams),
-        _mac_settings(cpp, wifi, settings, seeds),
+        _mac_settings(wifi, settings, seeds),
     )
     return FastWifi(cell, wifi, settings, geometry)
 
 
 @functools.cache
 def phy_settings(standard: str, width_mhz: int, streams: int) -> Any:
-    cpp, timing = native.load(LIBRARY), LEGACY_PHYS.get(standard, LEGACY_PHYS["802.11a"])
+    cpp, timing = engine(), LEGACY_PHYS.get(standard, LEGACY_PHYS["802.11a"])
     modes = modes_of(standard, width_mhz, streams)
     names = [mode.name for mode in modes]
     has_subchannels = standard == "802.11ax" and width_mhz > 20
     slowest = LEGACY_PHYS["802.11b"] if standard == "802.11g" else timing
-    phy = native.filled(
-        cpp.PhySettings(),
-        slotNs=1000 * timing.slot_us,
-        sifsNs=1000 * timing.sifs_us,
-        eifsNs=1000 * (timing.sifs_us + slowest.ack_us(modes[0].rate_bps)),
-        widthHz=modes[-1].width_hz,
-        antennas=streams,
-        headerMode=names.index("ErpOfdmRate6Mbps") if standard == "802.11g" else 0,
-    )
-    for curve in curves():
-        phy.AddCurve(curve.bits, curve.first_db, curve.step_db, array("d", curve.losses), len(curve.losses))
+    described = []
     for mode in modes:
         own = [index for index, curve in enumerate(curves()) if curve.mode == mode.curve]
-        described = native.filled(
-            cpp.ModeSettings(),
-            rateBps=mode.rate_bps,
-            preambleNs=mode.preamble_ns,
-            symbolNs=mode.symbol_ns,
-            extensionNs=mode.extension_ns,
-            bitsPerSymbol=mode.rate_bps * mode.symbol_ns / 1e9,
-            serviceBits=mode.service_bits,
-            delimiterBytes=mode.delimiter_bytes,
-            widthHz=mode.width_hz,
-            detectionWidthHz=mode.detection_width_hz,
-            subchannelW=10 ** (_SUBCHANNEL_DBM.get(mode.width_hz, -72) / 10 - 3) if has_subchannels else math.inf,
+        record = cpp.ModeSettings(
+            rate_bps=mode.rate_bps,
+            preamble_ns=mode.preamble_ns,
+            symbol_ns=mode.symbol_ns,
+            extension_ns=mode.extension_ns,
+            bits_per_symbol=mode.rate_bps * mode.symbol_ns / 1e9,
+            service_bits=mode.service_bits,
+            delimiter_bytes=mode.delimiter_bytes,
+            width_hz=mode.width_hz,
+            detection_width_hz=mode.detection_width_hz,
+            subchannel_w=10 ** (_SUBCHANNEL_DBM.get(mode.width_hz, -72) / 10 - 3) if has_subchannels else math.inf,
             streams=mode.streams,
-            shortCurve=own[0],
-            longCurve=own[-1],
-            curveGain=mode.curve_gain,
-            idealSnr=10 ** (curves()[own[0]].ideal_db / 10) / mode.curve_gain,
+            short_curve=own[0],
+            long_curve=own[-1],
+            curve_gain=mode.curve_gain,
+            ideal_snr=10 ** (curves()[own[0]].ideal_db / 10) / mode.curve_gain,
             answer=names.index(mode.answer),
-            forData=mode.for_data,
+            for_data=mode.for_data,
             basic=mode.basic,
         )
-        phy.AddMode(described)
-    return phy
+        described.append(record)
+    return cpp.PhySettings(
+        slot_ns=1000 * timing.slot_us,
+        sifs_ns=1000 * timing.sifs_us,
+        eifs_ns=1000 * (timing.sifs_us + slowest.ack_us(modes[0].rate_bps)),
+        width_hz=modes[-1].width_hz,
+        antennas=streams,
+        header_mode=names.index("ErpOfdmRate6Mbps") if standard == "802.11g" else 0,
+        curves=[
+            cpp.CurveSettings(bits=c.bits, first_db=c.first_db, step_db=c.step_db, losses=c.losses) for c in curves()
+        ],
+        modes=described,
+    )
 
 
-def _mac_settings(cpp: Any, wifi: WifiSettings, settings: RunSettings, seeds: Seeds) -> Any:
+def _mac_settings(wifi: WifiSettings, settings: RunSettings, seeds: Seeds) -> Any:
     data_mode = _data_mode(wifi.standard, wifi.width_mhz, wifi.spatial_streams, wifi.rate_bps)
     power_w = wifi.radio_power_w or RadioPower()
-    mac = native.filled(
-        cpp.MacSettings(),
+    return engine().MacSettings(
         plain=wifi.is_plain and not settings.workers.absences,
         qos=wifi.qos,
-        blockAckWindow=_BLOCK_ACK_WINDOW.get(wifi.standard, 0),
-        aggregateBytes=wifi.aggregate_bytes,
-        agreesAtOnce=wifi.standard != "802.11n",
-        dataMode=data_mode,
-        broadcastMode=0 if wifi.aggregates else max(0, data_mode),
+        block_ack_window=_BLOCK_ACK_WINDOW.get(wifi.standard, 0),
+        aggregate_bytes=wifi.aggregate_bytes,
+        agrees_at_once=wifi.standard != "802.11n",
+        data_mode=data_mode,
+        broadcast_mode=0 if wifi.aggregates else max(0, data_mode),
         rts=wifi.rts_cts,
-        retryLimit=int(wifi.attributes.get(RETRY_LIMIT, 7)),
-        limitsBlockAckRetries=RETRY_LIMIT in wifi.attributes,
+        retry_limit=int(wifi.attributes.get(RETRY_LIMIT, 7)),
+        limits_block_ack_retries=RETRY_LIMIT in wifi.attributes,
         depth=2 * _BLOCK_ACK_WINDOW[wifi.standard] if wifi.aggregates else 1,  # As the bridge to ns-3 has it.
-        beaconBytes=_BEACON_BYTES[wifi.standard],
-        udpBytes=0 if wifi.transport == "raw" else HEADER_BYTES["udp"],
-        tcpBufferBytes=0 if wifi.transport != "tcp" else 2**20 if wifi.aggregates else 2**17,
-        transmitW=power_w.transmit,
-        receiveW=power_w.receive,
-        idleW=power_w.idle,
+        beacon_bytes=_BEACON_BYTES[wifi.standard],
+        udp_bytes=0 if wifi.transport == "raw" else HEADER_BYTES["udp"],
+        tcp_buffer_bytes=0 if wifi.transport != "tcp" else 2**20 if wifi.aggregates else 2**17,
+        transmit_w=power_w.transmit,
+        receive_w=power_w.receive,
+        idle_w=power_w.idle,
         seed=seeds.integer("backoff"),
+        categories=[
+            engine().CategorySettings(min_window=least, max_window=most, aifsn=aifsn, txop_ns=1000 * txop_us)
+            for least, most, aifsn, txop_us in _categories(wifi)
+        ],
     )
-    for min_window, max_window, aifsn, txop_us in _categories(wifi):
-        mac.AddCategory(min_window, max_window, aifsn, 1000 * txop_us)
-    return mac
 
 
 @functools.cache

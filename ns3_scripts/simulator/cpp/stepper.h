@@ -84,27 +84,27 @@ class Stepper final : public Scheduler
         Simulator::SetScheduler(factory);
     }
 
-    static void Run(int64_t limitNs, const std::vector<int64_t>& outcomes)
+    static void Run(int64_t limitNs, const std::function<bool()>& hasOutcomes)
     {
         s_limitNs = limitNs;
-        s_outcomes = &outcomes;
+        s_hasOutcomes = &hasOutcomes;
         s_nowNs = Simulator::Now().GetTimeStep();
         RunUntilPaused();
-        if (outcomes.empty() && s_nowNs < s_limitNs)
+        if (!hasOutcomes() && s_nowNs < s_limitNs)
         {
             Simulator::Schedule(TimeStep(s_limitNs - s_nowNs), [] {}); // Only an event moves ns-3's clock.
             RunUntilPaused();
         }
-        s_outcomes = nullptr;
+        s_hasOutcomes = nullptr;
     }
 
     bool IsEmpty() const override
     {
-        if (!s_outcomes)
+        if (!s_hasOutcomes)
         {
             return m_heap.empty();
         }
-        if (m_heap.empty() || m_heap.front().key.m_ts > (s_outcomes->empty() ? s_limitNs : s_nowNs))
+        if (m_heap.empty() || m_heap.front().key.m_ts > ((*s_hasOutcomes)() ? s_nowNs : s_limitNs))
         {
             s_paused = true;
             Simulator::Stop();
@@ -177,7 +177,7 @@ class Stepper final : public Scheduler
 
     inline static uint64_t s_limitNs = 0;
     inline static uint64_t s_nowNs = 0;
-    inline static const std::vector<int64_t>* s_outcomes = nullptr;
+    inline static const std::function<bool()>* s_hasOutcomes = nullptr;
     inline static bool s_paused = false;
 
     std::vector<Event> m_heap;
@@ -201,9 +201,10 @@ class Clock
     }
 
     // Run to the end of `untilNs`, or of the first instant that leaves something in `outcomes`.
-    void Run(int64_t untilNs, const std::vector<int64_t>& outcomes = {}) const
+    template <class Outcome = int64_t>
+    void Run(int64_t untilNs, const std::vector<Outcome>& outcomes = {}) const
     {
-        Pulse::During(m_originNs, [&] { Stepper::Run(m_originNs + untilNs, outcomes); });
+        Pulse::During(m_originNs, [&] { Stepper::Run(m_originNs + untilNs, [&] { return !outcomes.empty(); }); });
     }
 
   private:

@@ -1,7 +1,6 @@
 // ns-3's 802.11, as Python opens it. cppyy parses this file, so it includes no ns-3 header.
 #pragma once
 
-#include "cell.h"
 #include "simulator.h"
 
 namespace gradwave::wifi
@@ -28,17 +27,15 @@ struct BridgeSettings
     bool qos;            // The settings let it choose among access categories.
 };
 
-// These two take and give ns-3 objects by address: a WifiMacHelper, and a NetDeviceContainer with the server first.
+// These take and give objects by address: a WifiMacHelper, a NetDeviceContainer with the server first, and the
+// GeometrySettings, TrafficSettings and Cell of engine/cell.h, which Python reaches through the engine's bindings.
 void AllowControl(uintptr_t macHelper);
-uintptr_t BuildDevices(const LayoutSettings& layout,
-                       const char* rateManager,
-                       const GeometrySettings& geometry,
-                       const TrafficSettings& traffic);
+uintptr_t BuildDevices(const LayoutSettings& layout, const char* rateManager, uintptr_t geometry, uintptr_t traffic);
 bool HasAccessPoint(uintptr_t devices);
 
 // Why the bridge cannot carry messages over these devices; empty if it can.
-const char* Obstacle(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge);
+const char* Obstacle(uintptr_t devices, uintptr_t traffic, const BridgeSettings& bridge);
 // Deleting the cell destroys the simulator, and completes the capture at `pcapPath` unless that is empty.
-Cell* Adopt(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge, const char* pcapPath);
+uintptr_t Adopt(uintptr_t devices, uintptr_t traffic, const BridgeSettings& bridge, const char* pcapPath);
 
 } // namespace gradwave::wifi

@@ -81,7 +81,7 @@ class Bridge final : public Traffic
         Simulator::Destroy();
     }
 
-    int64_t Advance(int64_t untilNs) override
+    std::vector<Outcome> Advance(int64_t untilNs) override
     {
         if (!std::exchange(m_started, true))
         {
@@ -89,7 +89,7 @@ class Bridge final : public Traffic
             AwaitBackground();
         }
         m_clock.Run(untilNs, m_outcomes);
-        return std::ssize(m_outcomes);
+        return TakeOutcomes();
     }
 
     void SetAccess(int node, int category, const Access& access) override
@@ -124,13 +124,15 @@ class Bridge final : public Traffic
         return m_meters.at(node).Joules();
     }
 
-    void ReadPositions(double* values) override
+    std::vector<Point> ReadPositions() override
     {
+        std::vector<Point> points;
         for (const Station& station : m_stations)
         {
             const Vector at = station.device->GetNode()->GetObject<MobilityModel>()->GetPosition();
-            values = std::ranges::copy(std::array{at.x, at.y, at.z}, values).out;
+            points.push_back({at.x, at.y, at.z});
         }
+        return points;
     }
 
   private:
@@ -514,8 +516,8 @@ class Bridge final : public Traffic
 
 } // namespace
 
-Cell*
-Adopt(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge, const char* pcapPath)
+uintptr_t
+Adopt(uintptr_t devices, uintptr_t traffic, const BridgeSettings& bridge, const char* pcapPath)
 {
     if (*pcapPath)
     {
@@ -525,7 +527,8 @@ Adopt(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& b
         capture.SetPcapDataLinkType(WifiPhyHelper::DLT_IEEE802_11_RADIO);
         capture.EnablePcap(pcapPath, Ptr<NetDevice>(DeviceOf(devices, 0)), false, true);
     }
-    return new Bridge(devices, traffic, bridge);
+    Cell* cell = new Bridge(devices, *reinterpret_cast<const TrafficSettings*>(traffic), bridge);
+    return reinterpret_cast<uintptr_t>(cell);
 }
 
 } // namespace gradwave::wifi

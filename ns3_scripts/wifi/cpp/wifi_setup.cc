@@ -132,11 +132,10 @@ AllowControl(uintptr_t macHelper)
 }
 
 uintptr_t
-BuildDevices(const LayoutSettings& layout,
-             const char* rateManager,
-             const GeometrySettings& geometry,
-             const TrafficSettings& traffic)
+BuildDevices(const LayoutSettings& layout, const char* rateManager, uintptr_t geometryAddress, uintptr_t trafficAddress)
 {
+    const auto& geometry = *reinterpret_cast<const GeometrySettings*>(geometryAddress);
+    const auto& traffic = *reinterpret_cast<const TrafficSettings*>(trafficAddress);
     NodeContainer nodes(traffic.accessPoints.size());
     const auto scene = CreateObject<Scene>(geometry);
     Place(nodes, scene, geometry);
@@ -182,8 +181,9 @@ HasAccessPoint(uintptr_t devices)
 }
 
 const char*
-Obstacle(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge)
+Obstacle(uintptr_t devices, uintptr_t trafficAddress, const BridgeSettings& bridge)
 {
+    const auto& traffic = *reinterpret_cast<const TrafficSettings*>(trafficAddress);
     int largestBytes = traffic.packetBytes;
     std::set<int> categories{traffic.category};
     for (const FlowSettings& flow : traffic.flows)

@@ -14,7 +14,7 @@ _TRIAL = {"workers": {"count": 2}, "task": {"dataset": "digits"}, "stop": {"roun
 _NETWORKS = {
     "links": ({"kind": "links"}, None),
     "fading, fast": ({"kind": "fading", "engine": "fast"}, None),
-    "wifi, fast": ({"kind": "wifi", "engine": "fast"}, "cppyy"),
+    "wifi, fast": ({"kind": "wifi", "engine": "fast"}, None),
     "wifi, ns-3": ({"kind": "wifi"}, "ns-3"),
     "fading, ns-3": ({"kind": "fading"}, "ns-3"),
 }
@@ -51,7 +51,6 @@ def _platform() -> str:
 
 
 def _compiler() -> str:
-    from gradwave.harness.networks.wifi import fast as fast_wifi
     from gradwave.harness.support import native
     from gradwave.harness.support.files import cache_folder
     from gradwave.ns3_scripts.fading import network as fading
@@ -63,7 +62,6 @@ def _compiler() -> str:
         libraries = []
         with contextlib.suppress(platforms.UnavailableError):
             platforms.require_cppyy()
-            libraries.append(fast_wifi.LIBRARY)
             libraries += [wifi.library(), fading.library()]
         if all(native.cached(library, cache_folder() / "lib") for library in libraries):
             return "none, but nothing is left to compile"

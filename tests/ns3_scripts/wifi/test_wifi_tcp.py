@@ -48,10 +48,10 @@ def test_timeouts_are_counted_and_are_the_transports_time():
     with cell(standard="802.11a", transport="tcp", positions_m=[[0, 0], [5, 0]]) as network:
         upload(network, [1], 2500)
         network.advance(S)
-        network._cell.SetPresence(0, False)  # As if the link had failed: an absence would be named as the cause.
+        network._cell.set_presence(0, False)  # As if the link had failed: an absence would be named as the cause.
         network.send(Transfer(2, 1, (0,), 1000))
         network.advance(3 * S)
-        network._cell.SetPresence(0, True)
+        network._cell.set_presence(0, True)
         [outcome] = until(network, 10 * S)
         [note] = [note for note in network.notes() if note.startswith("TCP timeouts")]
     assert outcome.transport_ns == pytest.approx((1 + 2) * S, rel=0.02)
