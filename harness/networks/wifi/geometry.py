@@ -3,13 +3,13 @@
 Both engines, the notes and the report take the cell from here.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gradwave.harness.networks.places import disc_m, noise_dbm, ring_m
 from gradwave.harness.settings.networks.wifi import WifiSettings
 from gradwave.harness.settings.networks.wifi_parts import Wall
 from gradwave.harness.support.seeds import Seeds
@@ -20,7 +20,6 @@ Floats = NDArray[np.float64]
 DETECTION_DBM = -82.0
 """A radio neither decodes nor defers to a frame that is weaker than this."""
 _NOISE_FIGURE_DB = 7.0
-_THERMAL_MW_PER_HZ = 1.3803e-20 * 290
 
 
 @dataclass(frozen=True)
@@ -72,8 +71,9 @@ def geometry_of(wifi: WifiSettings, workers: int, seeds: Seeds) -> Geometry:
         centres += [len(points)] * (1 + neighbour.stations)
         roles.append("neighbour")
         roles += ["neighbour_station"] * neighbour.stations
-        turns = (station / neighbour.stations for station in range(neighbour.stations))
-        points += [neighbour.position_m, *(_around(neighbour.position_m, neighbour.radius_m, turn) for turn in turns)]
+        centre_m = neighbour.position_m
+        around_m = (ring_m(neighbour.radius_m, neighbour.stations) + centre_m[:2]).tolist()
+        points += [centre_m, *(point + centre_m[2:] for point in around_m)]
     positions_m = np.array([[*point, 0.0][:3] for point in points])
     width_hz = 22e6 if wifi.standard == "802.11b" else wifi.channel_width_hz
     return Geometry(
@@ -84,24 +84,15 @@ def geometry_of(wifi: WifiSettings, workers: int, seeds: Seeds) -> Geometry:
         _extra_loss_db(wifi, positions_m, seeds) if wifi.walls or wifi.shadowing_db else None,
         wifi.reference_loss_db,
         wifi.path_loss_exponent,
-        10 * math.log10(_THERMAL_MW_PER_HZ * width_hz) + _NOISE_FIGURE_DB,
+        noise_dbm(width_hz, _NOISE_FIGURE_DB),
     )
 
 
-def _around(centre_m: list[float], radius_m: float, turn: float) -> list[float]:
-    x_m, y_m, *height_m = centre_m
-    return [x_m + radius_m * math.cos(math.tau * turn), y_m + radius_m * math.sin(math.tau * turn), *height_m]
-
-
 def _layout_m(wifi: WifiSettings, workers: int, seeds: Seeds) -> list[list[float]]:
-    points = [[0.0, 0.0]]
-    for worker in range(1, workers + 1):
-        radius_m, turn = (0.0 if wifi.layout == "colocated" else wifi.radius_m), (worker - 1) / workers
-        if wifi.layout == "disc":
-            draws = seeds.generator("position", worker)
-            radius_m, turn = radius_m * math.sqrt(draws.random()), draws.random()
-        points.append(_around(points[0], radius_m, turn))
-    return points
+    if wifi.layout == "disc":
+        draws = [seeds.generator("position", worker).random(2) for worker in range(1, workers + 1)]
+        return [[0.0, 0.0], *disc_m(wifi.radius_m, np.array(draws)).tolist()]
+    return [[0.0, 0.0], *ring_m(wifi.radius_m if wifi.layout == "ring" else 0.0, workers).tolist()]
 
 
 def _extra_loss_db(wifi: WifiSettings, positions_m: Floats, seeds: Seeds) -> Floats:

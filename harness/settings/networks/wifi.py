@@ -22,6 +22,7 @@ from gradwave.harness.settings.capabilities import Capability
 from gradwave.harness.settings.common import CommonSettings
 from gradwave.harness.settings.networks import wifi_rates
 from gradwave.harness.settings.networks.base import Attributes, NetworkSettings
+from gradwave.harness.settings.networks.places import check_positions, check_powers, points
 from gradwave.harness.settings.networks.wifi_parts import (
     MAX_ASSOCIATED,
     MAX_PAYLOAD_BYTES,
@@ -30,7 +31,6 @@ from gradwave.harness.settings.networks.wifi_parts import (
     Neighbour,
     Pattern,
     Wall,
-    points,
 )
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.usercode.references import Reference
@@ -305,11 +305,7 @@ class WifiSettings(NetworkSettings):
     def _check_geometry(self, workers: int) -> None:
         if self.positions_m is not None:
             self._refuse(("layout", "radius_m"), "network.positions_m")
-            if len(self.positions_m) != workers + 1:
-                raise InputError(
-                    f"network.positions_m: {len(self.positions_m)} positions for a server and {workers} workers; "
-                    f"give {workers + 1}, the server first"
-                )
+            check_positions(self.positions_m, workers)
         elif self.layout == "colocated":
             radio_keys = () if self.has_geometry else _RADIO_KEYS
             self._refuse(("radius_m", "speed_mps", *radio_keys), 'network.layout = "colocated"')
@@ -320,11 +316,7 @@ class WifiSettings(NetworkSettings):
             self._refuse(("walls",), "network.speed_mps, whose workers would walk through them")
 
     def _check_radio(self, workers: int) -> None:
-        if isinstance(powers := self.tx_power_dbm, list) and len(powers) not in (workers, workers + 1):
-            raise InputError(
-                f"network.tx_power_dbm: {len(powers)} values for {workers} workers; "
-                f"give {workers}, or {workers + 1} with the server's first"
-            )
+        check_powers(self.tx_power_dbm, workers)
         if self.doppler_hz and (m := self.nakagami_m) and (m % 0.5 or m > _MAX_CORRELATED_M):
             raise InputError(
                 f"network.nakagami_m: with network.doppler_hz it must be a multiple of 0.5, up to {_MAX_CORRELATED_M}"

@@ -1,10 +1,11 @@
 """What a Wi-Fi cell may hold besides its server and workers: flows, neighbouring cells and walls."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import Field
 
-from gradwave.harness.settings.base import Count, Section, Whole, is_number
+from gradwave.harness.settings.base import Count, Section, Whole
+from gradwave.harness.settings.networks.places import point
 from gradwave.harness.support.errors import InputError
 
 MAX_PAYLOAD_BYTES = 2296
@@ -15,28 +16,6 @@ MAX_ASSOCIATED = 2007
 Category = Literal["background", "best_effort", "video", "voice"]
 """EDCA's access categories, in rising priority."""
 Pattern = Literal["bernoulli", "poisson", "on_off", "saturated"]
-
-
-def _is_point(point: Any, lengths: tuple[int, ...] = (2, 3)) -> bool:
-    return isinstance(point, list) and len(point) in lengths and all(is_number(x) and abs(x) < 1e8 for x in point)
-
-
-def _point(*lengths: int) -> PlainValidator:
-    def validate(point: Any) -> list[float]:
-        if not _is_point(point, lengths):
-            raise ValueError(f"must be [x, y]{' or [x, y, z]' if 3 in lengths else ''} in metres")
-        return [float(x) for x in point]
-
-    return PlainValidator(validate)
-
-
-def points(order: str = "") -> PlainValidator:
-    def validate(points: Any) -> list[list[float]]:
-        if not isinstance(points, list) or not all(map(_is_point, points)):
-            raise ValueError(f"must be a list of [x, y] or [x, y, z] in metres{order}")
-        return [[float(x) for x in point] for point in points]
-
-    return PlainValidator(validate)
 
 
 class Flow(Section):
@@ -72,7 +51,7 @@ class Flow(Section):
 class Neighbour(Section):
     """Another cell on the same channel, with this cell's standard, rate control and mode."""
 
-    position_m: Annotated[list[float], _point(2, 3)]
+    position_m: Annotated[list[float], point(2, 3)]
     """Where its access point stands."""
     stations: Annotated[Count, Field(le=MAX_ASSOCIATED)] = 1
     """How many stations it has."""
@@ -85,9 +64,9 @@ class Neighbour(Section):
 class Wall(Section):
     """A straight wall from floor to ceiling."""
 
-    from_m: Annotated[list[float], _point(2)]
+    from_m: Annotated[list[float], point(2)]
     """One end, as `[x, y]`."""
-    to_m: Annotated[list[float], _point(2)]
+    to_m: Annotated[list[float], point(2)]
     """The other end."""
     loss_db: Annotated[float, Field(ge=0, le=300)]
     """What a signal loses if the straight line between two nodes crosses the wall."""
