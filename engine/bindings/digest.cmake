@@ -1,4 +1,4 @@
-# Writes the digest of the engine's sources into OUTPUT. harness/networks/wifi/engine.py works out the same one, and
+# Writes the digest of the engine's sources into OUTPUT. harness/support/engine.py works out the same one, and
 # refuses an extension that was built from other sources.
 set(digests "")
 foreach(source IN LISTS SOURCES)

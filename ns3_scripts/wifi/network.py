@@ -11,10 +11,10 @@ from typing import Any
 
 from gradwave.harness.networks.wifi.cell import CellNetwork
 from gradwave.harness.networks.wifi.description import geometry_settings, traffic_settings
-from gradwave.harness.networks.wifi.engine import SOURCE, engine
 from gradwave.harness.networks.wifi.geometry import geometry_of
 from gradwave.harness.settings.networks.wifi import RETRY_LIMIT, WifiSettings
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.support.engine import SOURCE, engine
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.native import Library, filled, load
 from gradwave.harness.support.seeds import Seeds

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gradwave.harness.networks.protocol import Account, Columns
-from gradwave.harness.networks.wifi.engine import engine
 from gradwave.harness.networks.wifi.flows import Source
 from gradwave.harness.networks.wifi.geometry import Floats
+from gradwave.harness.support.engine import engine
 from gradwave.harness.support.nanoseconds import NS_PER_S
 
 

@@ -10,12 +10,12 @@ from gradwave.harness.networks.wifi.books import Books, LinkLog
 from gradwave.harness.networks.wifi.budget import in_range
 from gradwave.harness.networks.wifi.description import access_settings
 from gradwave.harness.networks.wifi.diagnosis import Diagnosis, read_routes
-from gradwave.harness.networks.wifi.engine import engine
 from gradwave.harness.networks.wifi.flows import sources_of
 from gradwave.harness.networks.wifi.geometry import Floats, Geometry
 from gradwave.harness.settings.networks.access import Access
 from gradwave.harness.settings.networks.wifi import WifiSettings
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.support.engine import engine
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.nanoseconds import NS_PER_S
 

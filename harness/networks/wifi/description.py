@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-from gradwave.harness.networks.wifi.engine import engine
 from gradwave.harness.networks.wifi.flows import sources_of
 from gradwave.harness.networks.wifi.geometry import Geometry
 from gradwave.harness.settings.networks.access import Access
 from gradwave.harness.settings.networks.wifi import WifiSettings
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.support.engine import engine
 from gradwave.harness.support.nanoseconds import to_ns
 from gradwave.harness.support.seeds import Seeds
 

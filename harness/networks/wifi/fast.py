@@ -8,12 +8,12 @@ from typing import Any
 from gradwave.harness.networks.wifi.cell import CellNetwork
 from gradwave.harness.networks.wifi.description import geometry_settings, traffic_settings
 from gradwave.harness.networks.wifi.diagnosis import read_routes
-from gradwave.harness.networks.wifi.engine import engine
 from gradwave.harness.networks.wifi.fast_modes import curves, modes_of
 from gradwave.harness.networks.wifi.geometry import geometry_of
 from gradwave.harness.settings.networks.wifi import HEADER_BYTES, RETRY_LIMIT, RadioPower, WifiSettings
 from gradwave.harness.settings.networks.wifi_rates import LEGACY_PHYS
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.support.engine import engine
 from gradwave.harness.support.seeds import Seeds
 
 _BEACON_BYTES = {"802.11b": 58, "802.11a": 59, "802.11g": 71, "802.11n": 144, "802.11ac": 165, "802.11ax": 198}

@@ -9,7 +9,7 @@ from typing import Any
 from gradwave.harness.support.errors import GradwaveError
 from gradwave.harness.support.files import file_digest
 
-SOURCE = (Path(__file__).parents[3] / "engine").resolve()
+SOURCE = (Path(__file__).parents[2] / "engine").resolve()
 """It is installed too, since the bridge to ns-3 is compiled against its headers."""
 
 _BUILD_IT = "run `make engine` in the checkout, or install gradwave again"
