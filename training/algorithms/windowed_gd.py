@@ -32,7 +32,6 @@ class WindowedGd(Algorithm):
         self._schedule = build_schedule(own.schedule, settings.stop)
         self._computed: dict[tuple[int, int], tuple[float, Tensor]] = {}
         self._uploads: dict[int, tuple[int, Sent]] = {}
-        self.task.gradients_follow = settings.measure.gradient_noise and settings.measure.every == 1
 
     def server(self, node: Node) -> Process:
         own, task, rule = self._own, self.task, self.settings.stop.rule

@@ -16,7 +16,6 @@ from gradwave.training.data import Data, load_data
 from gradwave.training.data.owners import shares_from
 from gradwave.training.data.partitions import partition
 from gradwave.training.tasks import losses, trial
-from gradwave.training.tasks.image_logistic import ImageLogisticTask, suits
 from gradwave.training.tasks.linear import LinearTask
 from gradwave.training.tasks.measuring import ClassTargets, Measurer
 from gradwave.training.tasks.models import build_model
@@ -48,8 +47,7 @@ def build_task(settings: TaskSettings, workers: int, seeds: Seeds, measure: Meas
         trial.calibrate(objective, data.train, batch_size)
     classes = ClassTargets.of(data, may_be_floats=settings.loss is not None and not settings.regression)
     measurer = Measurer(objective, batch_size, classes, _metrics(settings.metrics or {}, data))
-    compiled = settings.train and not settings.metrics and not measure.samples
-    kind = Task if not linear else ImageLogisticTask if compiled and suits(objective.module, data) else LinearTask
+    kind = LinearTask if linear else Task
     return kind(measurer, data, shares, seeds, settings.train, measure.samples, [*data.notes, *notes])
 
 

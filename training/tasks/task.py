@@ -30,7 +30,6 @@ class Task:
         parameters: The slice of the weights that holds the trainable parameters.
         buffers: The slice that holds the buffers.
         trains: If not, weights are empty and nothing is computed.
-        gradients_follow: A hint that every worker's gradient will be wanted at the weights that are measured.
     """
 
     def __init__(
@@ -52,7 +51,6 @@ class Task:
         self.layout = Layout(self.module)
         self.initial = self.layout.read() if trains else torch.zeros(0)
         self.parameters, self.buffers = slice(self.layout.trainable), slice(self.layout.trainable, None)
-        self.gradients_follow = False
         self._measurer, self._measured_samples, self._notes = measurer, measured_samples, notes
         self._measured = self._subset(data.train), data.test and self._subset(data.test)
         self._shards: dict[int, Split] = {}

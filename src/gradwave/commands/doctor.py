@@ -88,10 +88,8 @@ def _torch() -> str:
         import torch
     except ImportError as error:
         raise GradwaveError(f"torch does not load ({error}); pip install --force-reinstall torch") from None
-    from gradwave.training.tasks.image_logistic import kernel
-
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
-    return f"{torch.__version__}, {gpu}, {'with' if kernel() else 'without'} the optional kernel for logistic models"
+    return f"{torch.__version__}, {gpu}"
 
 
 def _folders() -> str:
