@@ -67,7 +67,7 @@ def one_weight_task(targets):
 
     The deal is random, so the examples are placed where it will give worker k the k-th target.
     """
-    task = {"model": "linear", "regression": True}
+    task = {"model": "linear", "bias": False, "regression": True}
     numbered = (torch.ones(len(targets), 1), torch.arange(len(targets), dtype=torch.float32))
     placed = torch.zeros(len(targets))
     for (_, number), target in zip(shards(task | {"dataset": numbered}, len(targets)), targets, strict=True):

@@ -100,6 +100,8 @@ class TaskSettings(Section):
     """Whether the labels are quantities. By default they are if any is not whole."""
     model: Annotated[str | Reference, own(*MODELS), AS_LABEL] = "logistic"
     """`logistic`, `linear`, `mlp`, `mnist_ffn`, `mnist_cnn`, `fashion_cnn`, or your own module."""
+    bias: bool = True
+    """Whether `logistic` and `linear` have an intercept."""
     loss: Annotated[str | Reference, own("model"), AS_LABEL] | None = None
     """Your own `loss(outputs, targets)`, a mean over the batch; or `model`, for a model that is given the labels
     and returns its loss. By default cross-entropy or squared error."""

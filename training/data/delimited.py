@@ -35,6 +35,8 @@ def read_delimited(text: str, origin: str, expected: Iterable[str]) -> Table:
         expected: Names of columns that the settings give, by which a header can be told.
     """
     delimiter = _delimiter(text)
+    if delimiter != ";" and _ends_lines_in_semicolons(text):
+        raise InputError(f"task.dataset: {origin} has a semicolon at the end of its lines; remove those semicolons")
     try:
         rows = list(_rows(text, delimiter, strict=True))
     except csv.Error as error:
@@ -72,6 +74,12 @@ def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[Row]:
     except csv.Error:
         if strict:
             raise csv.Error(f"line {line}: a quotation mark is never closed") from None
+
+
+def _ends_lines_in_semicolons(text: str) -> bool:
+    """They would turn the last column's numbers into text."""
+    lines = [line.rstrip() for line in islice(io.StringIO(text), _SAMPLE_ROWS) if line.strip()]
+    return 2 * sum(bool(re.search(r"\d[ ,]*;$", line)) for line in lines) > len(lines)
 
 
 def _spans_rows(cell: str, delimiter: str) -> bool:

@@ -46,7 +46,8 @@ def build_task(settings: TaskSettings, workers: int, seeds: Seeds, measure: Meas
             batch_size = max(2, min(_MEASURED_AT_ONCE, _MEASURED_BYTES // objective.example_bytes))
         trial.calibrate(objective, data.train, batch_size)
     classes = ClassTargets.of(data, may_be_floats=settings.loss is not None and not settings.regression)
-    measurer = Measurer(objective, batch_size, classes, _metrics(settings.metrics or {}, data))
+    metrics = trial.fit_metrics(objective, data, _metrics(settings.metrics or {}, data))
+    measurer = Measurer(objective, batch_size, classes, metrics)
     kind = LinearTask if linear else Task
     return kind(measurer, data, shares, seeds, settings.train, measure.samples, [*data.notes, *notes])
 
@@ -112,7 +113,7 @@ def device_of(name: str) -> torch.device:
     return device
 
 
-def _module(model: str | Reference, data: Data) -> nn.Module:
+def _module(model: str | Reference, bias: bool, data: Data) -> nn.Module:
     if isinstance(model, Reference):
         module = model.load("task.model")
         if not isinstance(module, nn.Module) and callable(module):
@@ -126,14 +127,14 @@ def _module(model: str | Reference, data: Data) -> nn.Module:
     if model == "logistic" and data.class_names is None:
         raise InputError('task.model: the labels are quantities, not classes; use "linear", or task.regression = false')
     outputs = data.train.targets[0].numel() if data.class_names is None else len(data.class_names)
-    module = build_model(model, data.train.input_shape, outputs)
+    module = build_model(model, data.train.input_shape, outputs, bias)
     return module.double() if example.dtype == torch.float64 else module
 
 
 def _objective(settings: TaskSettings, data: Data) -> Objective:
     device = device_of(settings.device)
     objective = Objective(
-        _module(settings.model, data).to(device).eval(),
+        _module(settings.model, settings.bias, data).to(device).eval(),
         device,
         losses.regression_loss if data.class_names is None else losses.classification_loss,
         _own_loss(settings.loss, device) if isinstance(settings.loss, Reference) else None,

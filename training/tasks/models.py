@@ -10,11 +10,12 @@ from gradwave.harness.support.errors import InputError
 
 
 class Linear(nn.Linear):
-    """`outputs = inputs @ weight.T`, from zero and with no bias, as in eq. 5 of the CSMA/CA paper."""
+    """A linear layer that starts from zero. Without a bias it is the model of eq. 5 of the CSMA/CA paper."""
 
-    def __init__(self, features: int, outputs: int) -> None:
-        super().__init__(features, outputs, bias=False)
-        nn.init.zeros_(self.weight)
+    def __init__(self, features: int, outputs: int, bias: bool) -> None:
+        super().__init__(features, outputs, bias)
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.reshape(len(input), -1))
@@ -35,7 +36,7 @@ def _convolutional(
     return nn.Sequential(*layers, *_dense(features, *widths))
 
 
-def build_model(name: str, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
+def build_model(name: str, input_shape: tuple[int, ...], outputs: int, bias: bool = True) -> nn.Module:
     """`mlp` is McMahan et al.'s "2NN"; the last three are the networks of Mays et al.
 
     >>> [sum(p.numel() for p in build_model(name, (1, 28, 28), 10).parameters()) for name in ("mlp", "mnist_ffn")]
@@ -43,9 +44,9 @@ def build_model(name: str, input_shape: tuple[int, ...], outputs: int) -> nn.Mod
     """
     features = math.prod(input_shape)
     if name == "logistic":
-        return Linear(features, 1 if outputs == 2 else outputs)
+        return Linear(features, 1 if outputs == 2 else outputs, bias)
     if name == "linear":
-        return Linear(features, outputs)
+        return Linear(features, outputs, bias)
     if name == "mlp":
         return nn.Sequential(*_dense(features, 200, 200, outputs))
     if name == "mnist_ffn":

@@ -1,6 +1,7 @@
 """How a batch goes through a model to its loss."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gradwave.harness.support.errors import InputError
 from gradwave.training.data.split import PADDING, GivenTargets, Split
-from gradwave.training.tasks import losses
+from gradwave.training.tasks import losses, shapes
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Objective:
         target_dtype: The same, for the targets that the user's code is given.
         label_argument: If set, the module is given the targets under this name, and returns the loss itself.
         shifts: Whether the output at each place of a sequence predicts the target at the next.
+        reshapes: Whether the user's loss is given the predictions in the shape of the targets.
         output_numbers: The output that stands for each class, where that is not the class's own number.
         example_bytes: Of one example and its outputs.
     """
@@ -40,6 +42,7 @@ class Objective:
     target_dtype: torch.dtype | None = None
     label_argument: str | None = None
     shifts: bool = False
+    reshapes: bool = False
     output_numbers: Tensor | None = None
     example_bytes: int = 1
 
@@ -64,7 +67,8 @@ class Objective:
     def loss(self, outputs: Any, targets: Any) -> Tensor:
         """The mean over the batch."""
         if self.own_loss is not None:
-            return self.own_loss(outputs, self.as_given(targets))
+            loss = functools.partial(shapes.call_reshaped, self.own_loss) if self.reshapes else self.own_loss
+            return loss(outputs, self.as_given(targets))
         if not self.label_argument:
             return self.default_loss(*self.aligned(outputs, targets))
         if (loss := losses.reported_loss(outputs)) is None:

@@ -1,6 +1,7 @@
 """Tries a model on two examples before the run, to learn how it is called and to show a mismatch at once."""
 
 import contextlib
+import functools
 import inspect
 import math
 import traceback
@@ -16,12 +17,13 @@ from gradwave.harness.usercode.fingerprint import is_library
 from gradwave.training.data import Data, Split
 from gradwave.training.data.objects import LABEL_KEYS
 from gradwave.training.data.split import PADDING
-from gradwave.training.tasks import losses
+from gradwave.training.tasks import losses, shapes
 from gradwave.training.tasks.layout import persistent_buffers
-from gradwave.training.tasks.objective import Objective, size_bytes
+from gradwave.training.tasks.objective import Objective, placed, size_bytes
 
 _EXAMPLES = slice(2)
 _CALIBRATION_EXAMPLES = 32
+_RANKED_EXAMPLES = 8
 
 
 @torch.no_grad()
@@ -47,6 +49,10 @@ def try_out(objective: Objective, data: Data, models_loss: bool, label: str | in
             objective.label_argument = None
     with _explained("task.model", lambda: f"examples shaped {train.input_shape}"):
         outputs, targets = _first_outputs(objective, train, dtypes)
+    # A loss over classes would take a flat batch for one example's scores.
+    may_reshape = not isinstance(objective.own_loss, nn.CrossEntropyLoss | nn.NLLLoss)
+    if objective.own_loss is not None and may_reshape and (batch := _ranked_batch(objective, train)):
+        objective.reshapes = shapes.takes_reshaped(objective.own_loss, *batch)
     if objective.own_loss is not None or objective.label_argument:
         _try_loss(objective, outputs, targets, dtypes)
         objective.output_numbers = _output_numbers(objective, outputs)
@@ -56,6 +62,32 @@ def try_out(objective: Objective, data: Data, models_loss: bool, label: str | in
     objective.example_bytes = size_bytes(train.batch(slice(1))) + size_bytes(losses.scores_of(outputs)) // 2
     _put_back(module, before)
     return [_reading_of_labels(objective)] if takes_labels and not models_loss and objective.own_loss is None else []
+
+
+@torch.no_grad()
+def fit_metrics(objective: Objective, data: Data, metrics: dict[str, shapes.Function]) -> dict[str, shapes.Function]:
+    """Each of the user's metrics, called with shapes that do not broadcast in it."""
+    if not metrics or not (batch := _ranked_batch(objective, data.train)):
+        return metrics
+    scores, targets = placed((losses.scores_of(batch[0]), batch[1]), torch.device("cpu"), None)
+    return {
+        name: functools.partial(shapes.call_reshaped, metric) if shapes.takes_reshaped(metric, scores, targets) else metric
+        for name, metric in metrics.items()
+    }
+
+
+def _ranked_batch(objective: Objective, train: Split) -> tuple[Any, Tensor] | None:
+    """Outputs and targets, from the least target to the greatest, if the two differ in shape alone."""
+    before = {name: buffer.clone() for name, buffer in persistent_buffers(objective.module).items()}
+    outputs, targets = objective.forward(train, _EXAMPLES)
+    batch = None
+    if shapes.differ_in_shape_alone(outputs, objective.as_given(targets)):
+        ranks = torch.linspace(0, len(train) - 1, _RANKED_EXAMPLES, dtype=torch.float64).long()
+        order = train.targets.reshape(len(train), -1).sum(1).argsort()
+        outputs, targets = objective.forward(train, order[ranks])
+        batch = outputs, objective.as_given(targets)
+    _put_back(objective.module, before)
+    return batch
 
 
 @torch.no_grad()

@@ -58,7 +58,7 @@ def measure(quick: bool, jobs: int) -> list[Check]:
 def _compare(name: str, comparisons: int, jobs: int) -> list[Check]:
     experiment = CELLS[name] | {
         "repetitions": SEEDS,
-        "task": {"dataset": "digits", "classes": [3, 8], "model": "logistic"},
+        "task": {"dataset": "digits", "classes": [3, 8], "model": "logistic", "bias": False},
         "messages": {"size_bytes": 1250},
         "measure": {"gradient_noise": False},
         "cases": [{"name": engine, "network": network} for engine, network in ENGINES.items()],

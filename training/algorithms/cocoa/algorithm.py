@@ -43,7 +43,7 @@ class Cocoa:
         else:
             problem = _build_problem(settings, self._own, seeds)
             self._sizes = [problem.samples(worker + 1) for worker in range(settings.workers.count)]
-            self._example_bytes = _BYTES_PER_NUMBER * (len(problem.initial) + 1)
+            self._example_bytes = _BYTES_PER_NUMBER * (problem.features + 1)
             model_bytes = _BYTES_PER_NUMBER * problem.initial.numel()
         self._model_bytes = settings.messages.size_bytes or model_bytes
         self._model_packets = 1 if self._slot_bytes and not settings.messages.size_bytes else None
@@ -196,4 +196,4 @@ def _build_problem(settings: RunSettings, own: CocoaSettings, seeds: Seeds) -> "
     torch.set_num_threads(settings.task.threads)
     data = data_of(settings.task, seeds)
     shares = shares_of(settings.task, data, settings.workers.count, seeds)
-    return DualProblem(own, data, shares, device_of(settings.task.device))
+    return DualProblem(own, data, shares, device_of(settings.task.device), settings.task.bias)

@@ -3,6 +3,8 @@
     F(w) = mean_n loss(x_n.w, y_n) + lambda |w|^2 / 2,    w(alpha) = sum_n alpha_n x_n / (lambda N)
 
 A model has one column for each output. More than two classes are each trained against the rest.
+The intercept is the weight of a further feature that is always 1. Quantities are centred first, so that the penalty
+draws their intercept to their mean and not to 0.
 """
 
 import math
@@ -32,7 +34,7 @@ class DualProblem:
     """
 
     def __init__(
-        self, settings: CocoaSettings, data: Data, shares: Sequence[NDArray[Any]], device: torch.device
+        self, settings: CocoaSettings, data: Data, shares: Sequence[NDArray[Any]], device: torch.device, bias: bool
     ) -> None:
         assert settings.loss is not None
         if data.class_names is None and settings.loss != "ridge":
@@ -43,7 +45,11 @@ class DualProblem:
         self._settings, self._loss, self._shares = settings, LOSSES[settings.loss], shares
         self._classes = len(data.class_names or ())
         self._count, self.notes = len(data.train), data.notes
-        self._train = inputs, targets = self._tensors(data.train, device)
+        self._bias = bias
+        inputs, targets = self._tensors(data.train, device)
+        self._centre = targets.mean(0) * (bias and not self._classes)
+        targets = targets - self._centre
+        self._train, self.features = (inputs, targets), inputs.shape[1] - bias
         self._test = self._tensors(data.test, device) if data.test and self._classes else None
 
         height = math.ceil(self._count / len(shares))
@@ -126,8 +132,9 @@ class DualProblem:
         return bool(weights.isfinite().all())
 
     def export(self, weights: Tensor) -> bytes:
-        """The state dict of `torch.nn.Linear(features, outputs, bias=False)`."""
-        return safetensors.torch.save({"weight": weights.T.cpu().contiguous()})
+        """The state dict of `torch.nn.Linear(features, outputs, bias)`."""
+        state = {"weight": weights[: self.features].T} | ({"bias": weights[-1] + self._centre} if self._bias else {})
+        return safetensors.torch.save({name: values.cpu().contiguous() for name, values in state.items()})
 
     def _tensors(self, split: Split, device: torch.device) -> tuple[Tensor, Tensor]:
         inputs, targets = split.batch(slice(None))
@@ -136,6 +143,8 @@ class DualProblem:
         if self._classes and targets.min() < 0:
             raise InputError("task.dataset: cocoa cannot ignore examples whose target is -100; leave them out")
         inputs, targets = inputs.reshape(len(inputs), -1).to(device, torch.float64), targets.to(device)
+        if self._bias:
+            inputs = torch.nn.functional.pad(inputs, (0, 1), value=1)
         if not self._classes:
             return inputs, targets.reshape(len(inputs), -1).double()
         signs = 2 * torch.nn.functional.one_hot(targets.reshape(-1), self._classes).double() - 1

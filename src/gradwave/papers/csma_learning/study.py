@@ -21,7 +21,7 @@ START, FLOOR = 0.2, 0.005
 ITERATIONS, LIMIT_S = 100, 180.0
 BUDGET_S = 3.0
 
-_MNIST = {"dataset": "mnist", "classes": [0, 1], "samples": 12_600}
+_MNIST = {"dataset": "mnist", "classes": [0, 1], "samples": 12_600, "bias": False}
 _UNTRAINED = {"train": False}
 _COMMON: Table = {
     "workers.count": WORKERS,
@@ -218,7 +218,7 @@ def _abstract(folder: PaperFolder, runs: _Runs) -> list[Claim]:
     cases = [
         {"name": str(side**2), "task": {"dataset": functools.partial(_shrunk_mnist, side)}} for side in (7, 14, 28)
     ]
-    by_size = folder.study("abstract-dimension", {**budget, "task": {}, LOAD: 0.2, "cases": cases}).table("runs")
+    by_size = folder.study("abstract-dimension", {**budget, "task": {"bias": False}, LOAD: 0.2, "cases": cases}).table("runs")
     by_size["dimension"] = by_size["case"].astype(int)
     table = csma_tables.budget_summary(by_load, by_size)
     folder.save_table("abstract", table)

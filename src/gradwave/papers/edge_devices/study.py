@@ -69,7 +69,7 @@ def _figure_2(folder: PaperFolder, effort: _Effort) -> list[Claim]:
         "figure-2",
         {
             **_PAPER,
-            "task": {"dataset": "spambase", "samples": SAMPLES, "test_fraction": 0},
+            "task": {"dataset": "spambase", "samples": SAMPLES, "test_fraction": 0, "bias": False},
             "stop.rounds": 70,
             "repetitions": effort.trainings,
             "sweep": {COUNT: [1, 4, 10, 20]},
