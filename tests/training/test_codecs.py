@@ -90,7 +90,7 @@ def test_a_lost_packet_removes_exactly_the_coordinates_that_it_carried(name, pac
 
 
 def test_a_coordinate_is_averaged_over_those_who_delivered_it():
-    algorithm = Algorithm(settings_of(task={"dataset": blobs(features=3, classes=2)}), SEEDS)
+    algorithm = Algorithm(settings_of(task={"dataset": blobs(features=2, classes=2)}), SEEDS)
     first = Update(torch.tensor([4.0, 4, 0]), 1, 0, torch.tensor([True, True, False]))
     second = Update(torch.tensor([8.0, 0, 0]), 3, 0, torch.tensor([True, False, False]))
     assert algorithm.mean([first, second]).tolist() == [7, 4, 0]
@@ -106,7 +106,7 @@ def test_packets_lost_on_the_air_leave_their_weights_unchanged(kind, engine, tra
     network = {"engine": engine, "transport": transport, "packet_bytes": 40 * stretch, "on_loss": "partial", **lossy}
     one_update = {"fedavg": {"workers_per_round": 1}, "windowed_gd": {}}.get(kind, {"concurrency": 1})
     table = {
-        "task": {"dataset": blobs(features=500, classes=2)},
+        "task": {"dataset": blobs(features=500, classes=2), "bias": False},
         "workers": {"count": 10, "sample_time_s": [0] + [1.0] * 9 if kind == "windowed_gd" else 0},
         "algorithm": {"kind": kind, **one_update},
         "stop": {"updates": 1},
@@ -130,7 +130,7 @@ def test_error_feedback_sends_later_what_was_left_out(error_feedback, expected):
     assert result.weights["weight"].flatten().tolist() == expected
 
 
-@pytest.mark.parametrize(("size_bytes", "sizes"), [(None, [256, 128]), (1250, [1250, 625])])
+@pytest.mark.parametrize(("size_bytes", "sizes"), [(None, [260, 130]), (1250, [1250, 625])])
 def test_a_codec_shrinks_updates_and_not_models(size_bytes, sizes):
     messages = {"codec": "float16", "size_bytes": size_bytes}
     result = simulate(task={"classes": [3, 8]}, messages=messages, network=INSTANT, stop={"rounds": 1})
@@ -145,7 +145,7 @@ def test_the_options_of_topk_need_topk():
 def two_weights(rounds, **messages):
     """The gradient is w - (3, 2), and a step goes a quarter of the way."""
     return simulate(
-        task={"dataset": (torch.eye(2), torch.tensor([3.0, 2.0])), "model": "linear", "regression": True},
+        task={"dataset": (torch.eye(2), torch.tensor([3.0, 2.0])), "model": "linear", "bias": False, "regression": True},
         workers={"count": 1},
         algorithm={"learning_rate": 0.25},
         messages=messages,
@@ -200,7 +200,7 @@ def test_a_worker_that_missed_differences_is_sent_them_all_or_the_whole_model(tr
         network=INSTANT,
         stop={"rounds": 8},
     )
-    assert result.transfers.query("src == 0").size_bytes.tolist() == [256, 64, 256, 128, 64, 64, 64, 256]
+    assert result.transfers.query("src == 0").size_bytes.tolist() == [260, 64, 260, 128, 64, 64, 64, 260]
 
 
 @pytest.mark.parametrize("kind", ["fedavg", "fedbuff"])

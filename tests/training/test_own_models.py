@@ -114,7 +114,10 @@ def test_a_live_model_is_left_as_it_was():
         ({"model": lambda: 3}, "gives a int, not a torch.nn.Module"),
         ({"model": nn.Linear(5, 3).requires_grad_(False)}, "no parameter to train"),
         ({"loss": nn.CrossEntropyLoss(reduction="none")}, r"task.loss: it returns a tensor shaped \(2,\)"),
-        ({"dataset": (INPUTS, INPUTS[:, 0]), "model": "linear", "loss": nn.MSELoss()}, "task.loss: .* target size"),
+        (
+            {"dataset": (INPUTS, INPUTS[:, 0]), "model": nn.Linear(5, 2), "loss": nn.MSELoss()},
+            "task.loss: .* target size",
+        ),
         ({"device": "cuda:99"}, "task.device: .* finds no GPU 'cuda:99'"),
     ],
 )

@@ -60,7 +60,7 @@ def test_a_users_squared_error_is_the_default_one_however_it_is_written(loss, mo
         "numpy": lambda outputs, targets: np.mean((outputs.numpy() - targets.numpy()) ** 2),
         "numpy_column": lambda outputs, targets: np.mean((outputs.numpy() - targets.numpy()[:, None]) ** 2),
     }
-    task, algorithm = {"dataset": ROOM, "model": model}, {"kind": "fedavg", "learning_rate": 0.1}
+    task, algorithm = {"dataset": ROOM, "model": model, "test_fraction": 0.2}, {"kind": "fedavg", "learning_rate": 0.1}
     own = train(task | {"loss": SQUARED_ERRORS[loss], "metrics": metrics}, 5, algorithm=algorithm)
     torch.testing.assert_close(own.weights, train(task, 5, algorithm=algorithm).weights)
     assert own.run.flattened < 0.1

@@ -14,7 +14,7 @@ from gradwave.training.algorithms.cocoa.problem import DualProblem
 from gradwave.training.data import Data, Split, load_data
 from support import settings_of, shared, simulate
 
-SPAMBASE = {"dataset": "spambase", "samples": 4600, "test_fraction": 0}
+SPAMBASE = {"dataset": "spambase", "samples": 4600, "test_fraction": 0, "bias": False}
 DIGITS = {"dataset": "digits", "classes": [3, 8]}
 FAST = {"kind": "fading", "engine": "fast"}
 VALUE = {
@@ -49,7 +49,7 @@ def random_problem(sizes, features, seed, **settings):
     data = Data(Split(torch.from_numpy(inputs), torch.from_numpy(labels)), None, ("a", "b"))
     shares = np.split(np.arange(len(inputs)), np.cumsum(sizes)[:-1])
     own = CocoaSettings(**{"loss": "ridge", "unit_norm": False} | settings)
-    return DualProblem(own, data, shares, torch.device("cpu")), inputs, 2.0 * labels - 1, shares
+    return DualProblem(own, data, shares, torch.device("cpu"), bias=False), inputs, 2.0 * labels - 1, shares
 
 
 def duals_of(problem):
@@ -184,8 +184,8 @@ def test_a_model_is_one_packet_unless_its_size_is_given():
 
     one = cocoa({}, stop={"rounds": 2})
     assert packets(one) == 1
-    assert "messages.size_bytes = 2560" in one.run["notes"]
-    assert packets(cocoa({}, stop={"rounds": 2}, other={"messages": {"size_bytes": 2560}})) == 5
+    assert "messages.size_bytes = 2600" in one.run["notes"]
+    assert packets(cocoa({}, stop={"rounds": 2}, other={"messages": {"size_bytes": 2600}})) == 5
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_a_worker_that_never_returns_stalls_the_run():
 
 
 def test_many_classes_are_each_trained_against_the_rest():
-    result = cocoa({"classes": [3, 5, 8]}, 2, loss="ridge", gap=1e-9, unit_norm=False, regularization=0.5)
+    result = cocoa({"classes": [3, 5, 8], "bias": False}, 2, loss="ridge", gap=1e-9, unit_norm=False, regularization=0.5)
     data = load_data("digits", classes=[3, 5, 8])
     inputs, labels = (tensor.numpy() for tensor in data.train.batch(slice(None)))
     model = Ridge(0.5 * len(inputs), fit_intercept=False).fit(inputs.reshape(-1, 64), 2 * np.eye(3)[labels] - 1)
@@ -225,7 +225,7 @@ def test_a_users_table_of_large_quantities_gets_ridge_regression(tmp_path):
     inputs = generator.integers(-9, 10, size=(200, 3)).astype(float)
     prices = inputs @ [3e4, -1e4, 5e3] + generator.integers(1000, size=200) + 0.5
     np.savetxt(tmp_path / "t.csv", np.c_[inputs, prices], delimiter=",", header="a,b,c,price", comments="")
-    task = {"dataset": str(tmp_path / "t.csv"), "scale": "none", "test_fraction": 0}
+    task = {"dataset": str(tmp_path / "t.csv"), "scale": "none", "test_fraction": 0, "bias": False}
     result = cocoa(task | {"model": "linear"}, regularization=1.0)
     assert result.run["stop_reason"] == "gap"
     expected = Ridge(200, fit_intercept=False).fit(inputs, prices).coef_

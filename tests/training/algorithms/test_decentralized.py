@@ -155,7 +155,7 @@ def test_a_neighbour_that_missed_a_compressed_change_is_sent_the_whole_copy():
     workers = {"count": 3, "sample_time_s": 0.01, "absences": [{"worker": 3, "from_s": 0.5, "to_s": 1}]}
     results = run("gossip", workers, rounds=4, messages={"codec": "int8"})
     sizes = results.transfers.query("src == 1 and dst == 3").size_bytes.tolist()
-    assert sizes[0] == sizes[1] == sizes[3] < sizes[2] == 4 * 64
+    assert sizes[0] == sizes[1] == sizes[3] < sizes[2] == 4 * 65
 
 
 def test_with_a_deadline_gossip_does_not_wait_for_a_straggler():
@@ -178,7 +178,7 @@ def test_gossip_holds_no_more_than_each_workers_model_and_those_in_flight(tmp_pa
     def counting(round):
         if round == 3 and not counted.exists():
             held = (tensor for tensor in gc.get_objects() if type(tensor) is torch.Tensor)
-            counted.write_text(str(len({tensor.data_ptr() for tensor in held if tensor.shape == (64 * 7,)})))
+            counted.write_text(str(len({tensor.data_ptr() for tensor in held if tensor.shape == (65 * 7,)})))
         return 1.0
 
     run({"kind": "gossip", "schedule": counting}, 40, task={"classes": [*range(7)], "samples": 80})

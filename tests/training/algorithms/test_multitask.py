@@ -98,7 +98,7 @@ def test_a_halted_workers_weight_is_the_samples_that_it_trained_on():
 
 def test_one_full_batch_on_every_worker_is_one_step_of_gradient_descent():
     table = {
-        "task": {"samples": 600, "shards": 6, "learning_rate": 0.5},
+        "task": {"samples": 600, "shards": 6, "learning_rate": 0.5, "bias": False},
         "workers": {"count": 3, "sample_time_s": [1e-3, 2e-3, 3e-3]},
         "algorithm": {"kind": "multitask", "optimizer": "sgd", "batch_size": 600},
         "network": INSTANT,

@@ -32,7 +32,7 @@ def uploads(result, worker):
 
 
 def test_on_an_instant_network_it_is_plain_gradient_descent_at_one_over_l():
-    result = simulate(task=DIGITS, workers={"count": 7}, network=INSTANT, stop={"rounds": 30})
+    result = simulate(task=DIGITS | {"bias": False}, workers={"count": 7}, network=INSTANT, stop={"rounds": 30})
 
     [(images, labels)] = shards(DIGITS, 1)
     inputs, signs = images.flatten(1).double(), 2.0 * labels - 1

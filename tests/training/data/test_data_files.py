@@ -115,6 +115,7 @@ def test_a_table_is_standardised_and_a_fifth_held_out_by_default(path):
         (CLEAN.replace("\n2.5,", "\n10²,"), "line 4.*not a number"),
         (CLEAN + "1,2,café.\n", "line 14.*one spelling"),
         ("area,price\n" + "".join(f"{i},{i}000\n" for i in range(1, 20)), "task.regression"),
+        ("7,Sitting,1.2,0.55;\n7,Walking,-3.7,-0.02;\n", "a semicolon at the end of its lines; remove"),
         ("", "is empty"),
         (HEADER, "no rows"),
         ("1\n2\n", "one column"),
