@@ -145,7 +145,12 @@ def test_the_options_of_topk_need_topk():
 def two_weights(rounds, **messages):
     """The gradient is w - (3, 2), and a step goes a quarter of the way."""
     return simulate(
-        task={"dataset": (torch.eye(2), torch.tensor([3.0, 2.0])), "model": "linear", "bias": False, "regression": True},
+        task={
+            "dataset": (torch.eye(2), torch.tensor([3.0, 2.0])),
+            "model": "linear",
+            "bias": False,
+            "regression": True,
+        },
         workers={"count": 1},
         algorithm={"learning_rate": 0.25},
         messages=messages,

@@ -27,7 +27,11 @@ def train(task, rounds=60, **table):
 
 @pytest.mark.parametrize("kind", ALGORITHMS)
 def test_the_default_model_beats_guessing_the_common_class(kind):
-    assert train({"dataset": ALARMS, "test_fraction": 0.2}, **ALGORITHMS[kind]).run.accuracy >= 0.97 > (ALARMS.label == "quiet").mean()
+    assert (
+        train({"dataset": ALARMS, "test_fraction": 0.2}, **ALGORITHMS[kind]).run.accuracy
+        >= 0.97
+        > (ALARMS.label == "quiet").mean()
+    )
 
 
 @pytest.mark.parametrize("kind", ["fedavg", "windowed_gd", "cocoa"])

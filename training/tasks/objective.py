@@ -67,8 +67,8 @@ class Objective:
     def loss(self, outputs: Any, targets: Any) -> Tensor:
         """The mean over the batch."""
         if self.own_loss is not None:
-            loss = functools.partial(shapes.call_reshaped, self.own_loss) if self.reshapes else self.own_loss
-            return loss(outputs, self.as_given(targets))
+            own = functools.partial(shapes.call_reshaped, self.own_loss) if self.reshapes else self.own_loss
+            return own(outputs, self.as_given(targets))
         if not self.label_argument:
             return self.default_loss(*self.aligned(outputs, targets))
         if (loss := losses.reported_loss(outputs)) is None:

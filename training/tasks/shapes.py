@@ -49,7 +49,8 @@ def _pairs(function: Function, outputs: Any, targets: Tensor) -> bool | None:
     for guess in (0.05 + 0.9 * exact, 2 * exact - 1):  # For two classes, these pass as probabilities and as logits.
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
             right, reversed_ = (
-                float(function(_with_scores(outputs, guess.clone()), order)) for order in (targets.clone(), targets.flip(0))
+                float(function(_with_scores(outputs, guess.clone()), order))
+                for order in (targets.clone(), targets.flip(0))
             )
             found = found or not (math.isclose(right, reversed_, rel_tol=1e-4, abs_tol=1e-9) or math.isnan(right))
     return found

@@ -71,7 +71,9 @@ def fit_metrics(objective: Objective, data: Data, metrics: dict[str, shapes.Func
         return metrics
     scores, targets = placed((losses.scores_of(batch[0]), batch[1]), torch.device("cpu"), None)
     return {
-        name: functools.partial(shapes.call_reshaped, metric) if shapes.takes_reshaped(metric, scores, targets) else metric
+        name: functools.partial(shapes.call_reshaped, metric)
+        if shapes.takes_reshaped(metric, scores, targets)
+        else metric
         for name, metric in metrics.items()
     }
 

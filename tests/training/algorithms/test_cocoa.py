@@ -211,7 +211,9 @@ def test_a_worker_that_never_returns_stalls_the_run():
 
 
 def test_many_classes_are_each_trained_against_the_rest():
-    result = cocoa({"classes": [3, 5, 8], "bias": False}, 2, loss="ridge", gap=1e-9, unit_norm=False, regularization=0.5)
+    result = cocoa(
+        {"classes": [3, 5, 8], "bias": False}, 2, loss="ridge", gap=1e-9, unit_norm=False, regularization=0.5
+    )
     data = load_data("digits", classes=[3, 5, 8])
     inputs, labels = (tensor.numpy() for tensor in data.train.batch(slice(None)))
     model = Ridge(0.5 * len(inputs), fit_intercept=False).fit(inputs.reshape(-1, 64), 2 * np.eye(3)[labels] - 1)

@@ -218,7 +218,9 @@ def _abstract(folder: PaperFolder, runs: _Runs) -> list[Claim]:
     cases = [
         {"name": str(side**2), "task": {"dataset": functools.partial(_shrunk_mnist, side)}} for side in (7, 14, 28)
     ]
-    by_size = folder.study("abstract-dimension", {**budget, "task": {"bias": False}, LOAD: 0.2, "cases": cases}).table("runs")
+    by_size = folder.study("abstract-dimension", {**budget, "task": {"bias": False}, LOAD: 0.2, "cases": cases}).table(
+        "runs"
+    )
     by_size["dimension"] = by_size["case"].astype(int)
     table = csma_tables.budget_summary(by_load, by_size)
     folder.save_table("abstract", table)
