@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator
 from typing import Any, NoReturn, cast
 
 import simpy
@@ -23,6 +23,8 @@ class _RunOver(BaseException):
 class Course:
     """
     Attributes:
+        notes: By their topics.
+        left_out: Workers that the algorithm knows never entered the model, whatever became of their messages.
         cause: Why the run stalled, if it did.
         error: The first that a process raised.
         idle_steps: Events since the last sign of progress.
@@ -33,7 +35,8 @@ class Course:
 
     def __init__(self, clock: Clock, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.notes: dict[str, None] = {}
+        self.notes: dict[str, str] = {}
+        self.left_out: Collection[int] = ()
         self.stop_reason: str | None = None
         self.cause = "it waits for a message that was lost or never sent, or that cannot get through"
         self.error: Exception | None = None

@@ -86,6 +86,8 @@ class Exchange:
 
     Attributes:
         ids: Numbers for transfers.
+        asking: The nodes at either end of a model or an update since the last round ended.
+        asked: Those of all earlier rounds.
         touched: Whether the network may have outcomes at this instant, since it was last advanced.
         instant: The outcomes of what an instant downlink has been given.
         before_sending: Hooks, called with the sender, the receivers and the round.
@@ -101,6 +103,9 @@ class Exchange:
         self.ledger = Ledger()
         self.under_way: dict[int, Sent] = {}
         self.absent: set[int] = set()
+        self.ever_absent: set[int] = set()
+        self.asking: set[int] = set()
+        self.asked: set[int] = set()
         self._absences: dict[int, simpy.Event] = {}
         self.touched = False
         self.instant: list[Outcome] = []
@@ -130,6 +135,8 @@ class Exchange:
         if not dsts:
             return sent
         self.under_way[id] = sent
+        if purpose in ("model", "update"):
+            self.asking.update(dsts, (src,))
         if self._keeps_transfers:
             entries += [None] * len(dsts)
         if src == SERVER and self._instant_downlink and purpose != COMPETING:
@@ -139,6 +146,10 @@ class Exchange:
             self.network.send(transfer)
             self.touched = True
         return sent
+
+    def end_round(self) -> None:
+        self.asked |= self.asking
+        self.asking.clear()
 
     def cancel(self, transfer_id: int) -> None:
         self.network.cancel(transfer_id)
@@ -151,6 +162,7 @@ class Exchange:
         if present:
             self._absences.pop(worker, None)
         else:
+            self.ever_absent.add(worker)
             self.absence(worker)
 
     def absence(self, worker: int) -> simpy.Event:

@@ -1,7 +1,7 @@
 """All that an algorithm sees of the world: messages and time."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NoReturn, get_args
 
 import simpy
@@ -54,10 +54,14 @@ class Node:
     @property
     def neighbours(self) -> list[int]:
         """The other workers that this node can reach: on ad hoc Wi-Fi, those in radio range."""
+        return self.reachable(self.workers)
+
+    def reachable(self, workers: Iterable[int]) -> list[int]:
+        """Those of these workers that are among its `neighbours`."""
         if self.id != SERVER:
             self._exchange.require(Need("peers", "algorithm.kind: asking for neighbours"))
         reach = self._exchange.network.reach(self.id)
-        return [other for other in self.workers if other != self.id and (reach is None or other in reach)]
+        return [other for other in workers if other != self.id and (reach is None or other in reach)]
 
     @property
     def unread(self) -> int:
@@ -190,9 +194,17 @@ class Node:
         """Set further columns of the `runs` table."""
         self._course.recorder.tracks[task].summary.update(plain(columns))
 
-    def note(self, text: str) -> None:
-        """Tell the user something about this run, in its summary and its `notes` column."""
-        self._course.notes[text] = None
+    def note(self, text: str, topic: str | None = None) -> None:
+        """Tell the user something about this run, in its summary and its `notes` column.
+
+        Args:
+            topic: A later note on the same topic takes this one's place.
+        """
+        self._course.notes[topic or text] = text
+
+    def leave_out(self, workers: Collection[int]) -> None:
+        """Name the workers that have not entered the model so far, where `use` does not show it, as behind a relay."""
+        self._course.left_out = workers
 
     def finish(self, reason: str, model: Any = None, task: str | None = None, *, cause: str | None = None) -> NoReturn:
         """End the run. It returns the given model, or else the last one recorded.

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -78,12 +78,25 @@ class Track:
         self.evaluate = self.learner.evaluate if isinstance(self.learner, Evaluating) else None
 
     def measure(self) -> Row:
-        """The model's `loss`, `accuracy` and any further metrics."""
-        if self.measured is None and self.evaluate:
-            self.measured = self.evaluate(self.model)
-        elif self.measured is None:
-            self.measured = dict(zip(("loss", "accuracy"), self.learner.measure(self.model), strict=True))
+        """The model's `loss`, `accuracy` and any further metrics. Once it has diverged, it has only the loss."""
+        if self.measured is None:
+            if self.evaluate:
+                self.measured = self.evaluate(self.model)
+            else:
+                self.measured = dict(zip(("loss", "accuracy"), self.learner.measure(self.model), strict=True))
+            if self.has_diverged():
+                self.measured = without_scores(self.measured, self.measured)
         return self.measured
+
+    def has_diverged(self) -> bool:
+        loss = self.measure()["loss"]
+        return (loss is not None and not math.isfinite(loss)) or not self.learner.is_finite(self.model)
+
+
+def without_scores(row: Row, metrics: Collection[str] = ()) -> Row:
+    """With NaN for every accuracy and for these metrics. A model of NaNs predicts the first class, and would score."""
+    names = (name for name in row if name != "loss" and ("accuracy" in name or name in metrics))
+    return row | {name: math.nan for name in names if isinstance(row[name], numbers.Real)}
 
 
 def plain(columns: Mapping[str, Any]) -> Row:
@@ -120,7 +133,8 @@ class Recorder:
     def measure_worker(self, worker: int) -> Row:
         """The returned model on the worker's own examples."""
         [track] = self.tracks.values()
-        return track.evaluate(track.model, worker) if track.evaluate else {}
+        measured = track.evaluate(track.model, worker) if track.evaluate else {}
+        return without_scores(measured, measured) if track.has_diverged() else measured
 
     def notes(self) -> list[str]:
         return [note for track in self.tracks.values() for note in getattr(track.learner, "notes", ())]
@@ -145,6 +159,7 @@ class Recorder:
             row["task"] = task
         self.rounds.append(columns | row)
         if (loss is not None and not math.isfinite(loss)) or (updated and not track.learner.is_finite(model)):
+            self.rounds[-1] = without_scores(self.rounds[-1])
             return "diverged"
         if due and self._stop.accuracy is not None and accuracy is None:
             raise InputError("stop.accuracy: this task has no test accuracy; hold out data or stop by loss")

@@ -58,7 +58,7 @@ class Runtime:
         self.waited_for: list[int] = []
         self._program = program
         self.course.gauges.append(self._backlog)
-        self.course.before_round.append(network.end_round)
+        self.course.before_round += [network.end_round, self.exchange.end_round]
         self.controllers = None
         if settings.controller.kind != "none":
             self.controllers = Controllers(settings, self.exchange, self.course)

@@ -7,7 +7,7 @@ from typing import Generic, Protocol, TypeVar
 
 
 class _Limited(Protocol):
-    alone_bps: float
+    offered_bps: float
 
 
 Flow = TypeVar("Flow", bound=_Limited)
@@ -34,21 +34,29 @@ class Downlinks(Generic[Flow]):
                 self._changed.add(node)
 
     def share(self) -> dict[Flow, float]:
-        """The rates of the flows that the changes since the last call can have affected, by progressive filling."""
-        nodes = sorted(self._changed)
-        for node in nodes:  # It grows by the downlinks that a broadcast ties to these.
-            tied = {other for flow in self._users[node] for other in self._uses[flow]} - self._changed
-            self._changed |= tied
-            nodes += sorted(tied)
-        self._changed.clear()
+        """The rates of the flows that the changes since the last call can have affected."""
+        rates_bps: dict[Flow, float] = {}
+        while self._changed:
+            nodes = [self._changed.pop()]
+            seen = set(nodes)
+            for node in nodes:  # It grows by the downlinks that a broadcast ties to these.
+                tied = {other for flow in self._users[node] for other in self._uses[flow]} - seen
+                seen |= tied
+                nodes += sorted(tied)
+            self._changed -= seen
+            rates_bps |= self._fill(nodes)
+        return rates_bps
+
+    def _fill(self, nodes: list[int]) -> dict[Flow, float]:
+        """Progressive filling."""
         spare_bps = {node: self._rates_bps[node] for node in nodes}
         rising = {node: dict(self._users[node]) for node in nodes if self._users[node]}
         rates_bps: dict[Flow, float] = {}
         while rising:
             level_bps, fullest = min((spare_bps[node] / len(flows), node) for node, flows in rising.items())
-            slower = {flow: None for flows in rising.values() for flow in flows if flow.alone_bps <= level_bps}
+            slower = {flow: None for flows in rising.values() for flow in flows if flow.offered_bps <= level_bps}
             for flow in slower or list(rising[fullest]):
-                rates_bps[flow] = min(flow.alone_bps, level_bps)
+                rates_bps[flow] = min(flow.offered_bps, level_bps)
                 for node in self._uses[flow]:
                     spare_bps[node] -= rates_bps[flow]
                     del rising[node][flow]

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gradwave.harness.networks.links.downlinks import Downlinks
@@ -27,6 +27,7 @@ from gradwave.harness.support.nanoseconds import HORIZON_NS, NS_PER_S, to_ns
 from gradwave.harness.support.seeds import Seeds
 
 _FATES = {"delivered": "delivered", "cancelled": "cancelled", "lost": "dropped_queue"}
+_ROUNDING = 1e-9
 
 _Lane = tuple[int, int]
 """Where transfers wait their turn: (worker, 0) is its uplink, (0, worker) what the server sends it, and (0, 0) the
@@ -40,7 +41,8 @@ class _Flow:
     Attributes:
         order: Of sending, which settles ties.
         alone_bps: The rate of its slowest link.
-        limit_bps: What the flows that share its receivers' downlinks leave it.
+        offered_bps: Its share of its sender's uplink.
+        limit_bps: What the flows that share its receivers' downlinks leave it of that.
         bits_left: As of `since_ns`, from when it has been served at `rate_bps`.
     """
 
@@ -50,8 +52,9 @@ class _Flow:
     dsts: tuple[int, ...]
     sent_ns: int
     alone_bps: float
-    limit_bps: float
     bits_left: float
+    offered_bps: float = 0.0
+    limit_bps: float = 0.0
     rate_bps: float = 0.0
     since_ns: int = 0
     started_ns: int | None = None
@@ -60,6 +63,9 @@ class _Flow:
 
 class Links(Network):
     """A fluid network. A worker sends its transfers in order, and so does the server to each worker.
+
+    The copies of one transfer for several receivers share their sender's uplink. What slower receivers leave of it goes
+    to later transfers for others, so no time depends on the order in which receivers are named.
 
     A transfer between workers uses the sender's uplink and the receiver's downlink at once. Those being served share
     each downlink, and the capacity, max-min fairly. With neither a rate nor a capacity, a transfer takes only its
@@ -76,6 +82,7 @@ class Links(Network):
         self._orders = itertools.count()
         self._flows: dict[int, dict[_Flow, None]] = {}
         self._queues: dict[_Lane, deque[_Flow]] = {}
+        self._served: dict[_Lane, dict[_Flow, float]] = {}  # With what each is offered.
         self._changed: set[_Lane] = set()
         self._downlinks: Downlinks[_Flow] | None = None  # In a star, no two flows ever share one.
         self._ends: list[tuple[int, int, _Flow]] = []
@@ -89,13 +96,14 @@ class Links(Network):
         src, count, rates_bps = transfer.src, len(transfer.dsts), self._rates_bps
         if self._downlinks is None and (transfer.broadcast or (src != SERVER and transfer.dsts != (SERVER,))):
             self._downlinks = Downlinks(rates_bps)
+            self._served.clear()
             self._changed.update(self._queues)
         flows = self._flows[transfer.id] = {}
         for dsts in [transfer.dsts] if transfer.broadcast else zip(transfer.dsts):
             lane = (src, SERVER if src != SERVER or transfer.broadcast else dsts[0])
             rate_bps = min(rates_bps[src], *map(rates_bps.__getitem__, dsts))
             bits = 8 * transfer.size_bytes
-            flow = _Flow(next(self._orders), transfer, lane, dsts, self.now_ns, rate_bps, rate_bps, bits)
+            flow = _Flow(next(self._orders), transfer, lane, dsts, self.now_ns, rate_bps, bits)
             flows[flow] = None
             if lane not in self._queues:
                 self._queues[lane] = deque()
@@ -172,29 +180,60 @@ class Links(Network):
 
     def _share(self) -> None:
         """Water-filling: slow links take what they can, and the others split the rest."""
-        queues, spare_bps, absent = self._queues, self._capacity_bps, self._absent
-        changed = [queues[lane][0] for lane in self._changed & queues.keys()]
+        changed = [flow for lane in self._changed & self._queues.keys() for flow in self._offer(lane)]
+        self._changed.clear()
         if self._downlinks is not None:
             for flow in changed:
-                self._downlinks.place(flow, () if flow.transfer.src in absent else flow.dsts)
-            limits_bps = self._downlinks.share()
-            for flow, limit_bps in limits_bps.items():
+                self._downlinks.place(flow, flow.dsts if flow.offered_bps else ())
+            for flow, limit_bps in self._downlinks.share().items():
                 flow.limit_bps = limit_bps
-            changed = list(dict.fromkeys([*changed, *limits_bps]))
-        if spare_bps == math.inf:  # No other flow is affected.
+                changed.append(flow)
+        if self._capacity_bps == math.inf:  # No other flow is affected.
             for flow in changed:
-                self._serve(flow, 0.0 if flow.transfer.src in absent else flow.limit_bps)
-        else:
-            self._ends.clear()
-            heads = sorted((queue[0] for queue in queues.values()), key=lambda flow: flow.limit_bps)
-            sharers = sum(flow.transfer.src not in absent for flow in heads)
-            for flow in heads:
-                rate_bps = 0.0
-                if flow.transfer.src not in absent:
-                    rate_bps = min(flow.limit_bps, spare_bps / sharers)
-                    spare_bps, sharers = spare_bps - rate_bps, sharers - 1
-                self._serve(flow, rate_bps)
-        self._changed.clear()
+                if flow.limit_bps != flow.rate_bps:
+                    self._serve(flow, flow.limit_bps)
+            return
+        self._ends.clear()
+        for flow in changed:
+            if not flow.offered_bps:
+                self._serve(flow, 0.0)
+        served = sorted(itertools.chain(*self._served.values()), key=lambda flow: flow.limit_bps)
+        spare_bps = self._capacity_bps
+        for place, flow in enumerate(served):
+            self._serve(flow, min(flow.limit_bps, spare_bps / (len(served) - place)))
+            spare_bps -= flow.rate_bps
+
+    def _offer(self, lane: _Lane) -> Iterator[_Flow]:
+        """Divide the lane's uplink anew. Yields the flows whose rates that may change."""
+        before, offers = self._served.get(lane, {}), self._divide(lane)
+        self._served[lane] = offers
+        for flow in before | offers:
+            offered_bps = offers.get(flow, 0.0)
+            is_held_by_receiver = flow.limit_bps < min(flow.offered_bps, offered_bps)
+            is_unchanged = flow in before and (offered_bps == flow.offered_bps or is_held_by_receiver)
+            flow.offered_bps = offered_bps
+            if not is_unchanged or flow.transfer.broadcast:  # A broadcast may have lost a receiver.
+                flow.limit_bps = offered_bps
+                yield flow
+
+    def _divide(self, lane: _Lane) -> dict[_Flow, float]:
+        """Each flow that is served now, with its share of the uplink. None overtakes another to the same receiver."""
+        queue, uplink_bps = self._queues[lane], self._rates_bps[lane[0]]
+        if lane[0] in self._absent:
+            return {}
+        if uplink_bps == math.inf or self._downlinks is None:
+            return {queue[0]: queue[0].alone_bps}
+        offers, busy, spare_bps = {}, set[int](), uplink_bps
+        for _, group in itertools.groupby(queue, key=lambda flow: flow.transfer.id):
+            copies = sorted(group, key=lambda flow: flow.alone_bps)
+            free = [flow for flow in copies if busy.isdisjoint(flow.dsts)]
+            for place, flow in enumerate(free):
+                offers[flow] = min(flow.alone_bps, spare_bps / (len(free) - place))
+                spare_bps -= offers[flow]
+            if spare_bps <= _ROUNDING * uplink_bps:
+                break
+            busy.update(*(flow.dsts for flow in copies))
+        return offers
 
     def _serve(self, flow: _Flow, rate_bps: float) -> None:
         now_ns = self.now_ns
@@ -215,6 +254,9 @@ class Links(Network):
         del siblings[flow]
         if not queue:
             del self._queues[flow.lane]
+            self._served.pop(flow.lane, None)
+        else:
+            self._served.get(flow.lane, {}).pop(flow, None)
         if not siblings:
             del self._flows[flow.transfer.id]
         if self._downlinks is not None:

@@ -29,9 +29,10 @@ def components(graph: Graph) -> list[set[int]]:
     """The connected parts, the largest first."""
     parts, unseen = [], set(graph)
     while unseen:
-        part = frontier = {min(unseen)}
+        frontier = {min(unseen)}
+        part = set(frontier)
         while frontier := {other for id in frontier for other in graph[id]} - part:
-            part = part | frontier
+            part |= frontier
         parts.append(part)
         unseen -= part
     return sorted(parts, key=len, reverse=True)

@@ -110,10 +110,18 @@ def test_a_message_between_workers_has_the_slower_rate_and_both_latencies():
     assert timeline(network) == [(2.75, 1, 1, "delivered"), (5.75, 0, 2, "delivered")]
 
 
-def test_a_workers_messages_to_any_receivers_take_turns_on_its_uplink():
+def test_a_workers_messages_take_turns_on_its_uplink_and_the_copies_of_one_share_it():
     network = links(10, 10, 10)
-    network.send(Transfer(0, 1, (2, 0, 3), 10))
-    assert [(time_s, dst) for time_s, _, dst, _ in timeline(network)] == [(1, 2), (2, 0), (3, 3)]
+    for id, dsts in enumerate([(3,), (2, 0), (3,)]):
+        network.send(Transfer(id, 1, dsts, 10))
+    assert [(time_s, dst) for time_s, _, dst, _ in timeline(network)] == [(1, 3), (3, 2), (3, 0), (4, 3)]
+
+
+def test_what_a_slow_receiver_leaves_of_an_uplink_goes_to_later_messages_for_others():
+    network = links(10, 2, 10)
+    for id, (dst, size_bytes) in enumerate([(2, 10), (2, 2), (3, 16)]):
+        network.send(Transfer(id, 1, (dst,), size_bytes))
+    assert [(time_s, id) for time_s, id, *_ in timeline(network)] == [(2, 2), (5, 0), (6, 1)]
 
 
 def test_senders_share_their_receivers_downlink_with_the_server():

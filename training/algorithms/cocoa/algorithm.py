@@ -144,9 +144,10 @@ class Cocoa:
         if self._problem and self._settings.stop.rule == "bound":
             actual = float(self._problem.sigmas.max())
             if actual > self._bound["sigma_max"] * (1 + 1e-9):
+                instead = " in place of algorithm.sigma_ratio" if self._own.changed("sigma_ratio") else ""
                 node.note(
                     "The data's sigma_max is above the one assumed, so the bound guarantees no gap. "
-                    'Set algorithm.sigma_max = "measured".'
+                    f'Set algorithm.sigma_max = "measured"{instead}.'
                 )
         if self._model_packets and (room := self._slot_bytes) and self._model_bytes > room:
             node.note(

@@ -5,6 +5,7 @@ and once more to be handed out (all-gather): 2 (n - 1) hops.
 """
 
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Generator
 from typing import Any
 
@@ -12,6 +13,7 @@ import simpy
 import torch
 from torch import Tensor
 
+from gradwave.harness.kernel.exchange import Sent
 from gradwave.harness.kernel.node import Node, Process
 from gradwave.harness.settings.algorithms.decentralized import AllReduceSettings
 from gradwave.harness.settings.run import RunSettings
@@ -20,7 +22,7 @@ from gradwave.harness.support.seeds import Seeds
 from gradwave.training.algorithms.decentralized.base import Decentralized, carry, together
 
 _SENDS = 3
-"""Of one message, before its receiver is left out of the round."""
+"""Losses of one message, or in a row on one hop, before its receiver is left out of the round."""
 
 
 class AllReduce(Decentralized):
@@ -31,6 +33,9 @@ class AllReduce(Decentralized):
         self._changes: dict[int, Tensor] = {}
         self._trained: dict[int, simpy.Event] = {}
         self._failures: set[tuple[int, int]] = set()  # Senders and receivers.
+        self._losses: Counter[int] = Counter()  # By sender, since its last delivery.
+        self._under_way: dict[int, list[Sent]] = defaultdict(list)
+        self._missed: set[int] = set()
 
     def rounds(self, node: Node) -> Process:
         weights, holders, heard_s = self.task.initial, list(node.workers), 0.0
@@ -48,13 +53,16 @@ class AllReduce(Decentralized):
             else:
                 weights, holders, heard_s = weights + mean, ring, node.now_s
                 self._models |= dict.fromkeys(ring, weights)
+            members = set(ring)
             for worker in self.nodes.values():
                 while worker.unread:
                     message = yield worker.recv()
-                    if message.purpose == "update" and worker.id in ring:
+                    if message.purpose == "update" and {worker.id, message.src} <= members:
                         worker.use(message)
-            if ring and (missing := sorted(set(node.workers) - set(ring))):
-                node.note(f"Left out of the ring in some rounds, as absent or unreachable: {named_nodes(missing)}.")
+            if ring and len(ring) < len(node.workers):
+                self._missed |= set(node.workers) - members
+                missed = named_nodes(self._missed)
+                node.note(f"Left out of the ring in some rounds, as absent or unreachable: {missed}.", topic="ring")
             columns = {"received": len(ring), "latency_s": node.now_s - began_s}
             self.record_models(node, self._models.values(), updated=bool(ring), **columns)
             if not ring:
@@ -67,7 +75,7 @@ class AllReduce(Decentralized):
 
         def send(sender: Node, id: int) -> Process:
             sent = sender.send(weights, id, size_bytes=self.model_bytes, round=self._round, purpose="model")
-            if (yield from carry(sender, sent)):
+            if (yield from carry(sender, sent, until=[self.nodes[id].absence()])):
                 self._models[id] = weights
                 holders.append(id)
 
@@ -83,6 +91,7 @@ class AllReduce(Decentralized):
     def _reduce(self, node: Node, ring: list[int]) -> Generator[simpy.Event, Any, Tensor | None]:
         """The ring's mean change, weighted by samples; or None, if a message could not be delivered."""
         self._failures, mean = set(), torch.zeros_like(self.task.initial)
+        self._losses.clear()
         edges = [self.model_size * chunk // len(ring) for chunk in range(len(ring) + 1)]
         parts = [slice(start, end) for start, end in itertools.pairwise(edges)]
         chunks = (self._circulate(ring[at:] + ring[:at], part, mean) for at, part in enumerate(parts))
@@ -105,16 +114,29 @@ class AllReduce(Decentralized):
                 break
             following = path[(hop + 1) % len(path)]
             if not (yield from self._deliver(self.nodes[id], following, size_bytes)):
-                self._failures.add((id, following))
                 return
         mean[part] = values
 
     def _deliver(self, sender: Node, to: int, size_bytes: int) -> Generator[simpy.Event, Any, bool]:
-        """The values stay with the process that follows them, so the message carries only their size."""
+        """The values stay with the process that follows them, so the message carries only their size.
+
+        Once the hop has failed, the chunks that wait on it are withdrawn: each would take as long again to be lost.
+        """
+        under_way, hop = self._under_way[sender.id], (sender.id, to)
         for _ in range(_SENDS):
             sent = sender.send(None, to, size_bytes=size_bytes, round=self._round)
-            if (yield from carry(sender, sent)):
+            under_way.append(sent)
+            is_delivered = yield from carry(sender, sent, until=[self.nodes[to].absence()])
+            under_way.remove(sent)
+            self._losses[sender.id] = 0 if is_delivered else self._losses[sender.id] + 1
+            if is_delivered:
                 return True
+            if hop in self._failures or self._losses[sender.id] >= _SENDS:
+                break
+        if hop not in self._failures:
+            self._failures.add(hop)
+            for waiting in under_way:
+                waiting.cancel()
         return False
 
     def _without_culprits(self, ring: list[int]) -> list[int]:

@@ -38,12 +38,14 @@ def together(node: Node, processes: Iterable[Process]) -> Process:
     yield from [node.spawn(process) for process in processes]
 
 
-def carry(sender: Node, sent: Sent, deadline_s: float | None = None) -> Generator[simpy.Event, Any, bool]:
-    """Wait until a message has ended. It is withdrawn at the deadline, or if its sender leaves the network.
+def carry(
+    sender: Node, sent: Sent, deadline_s: float | None = None, until: Iterable[simpy.Event] = ()
+) -> Generator[simpy.Event, Any, bool]:
+    """Wait until a message has ended. It is withdrawn at the deadline, at any of `until`, or if its sender leaves.
 
     Returns whether all its receivers have it.
     """
-    ends = [sent.done(), sender.absence()]
+    ends = [sent.done(), sender.absence(), *until]
     if deadline_s is not None:
         ends.append(sender.sleep(max(0.0, deadline_s - sender.now_s)))
     yield simpy.AnyOf(ends[0].env, ends)

@@ -28,6 +28,7 @@ class Gossip(Decentralized):
 
     def rounds(self, node: Node) -> Process:
         graph = self._graph = self._find_graph(node)
+        unused = {id for id in graph if graph[id]}
         for round in itertools.count(1):
             began_s, self._senders = node.now_s, set[int]()
             deadline_s = self._own.deadline_s and began_s + self._own.deadline_s
@@ -36,10 +37,12 @@ class Gossip(Decentralized):
             for worker in self.nodes.values():
                 messages = yield from collect(worker, round)
                 self._mix(worker.id, {src: message.payload for src, message in messages.items()})
-                self._behind -= {(src, worker.id) for src in messages}
+                self._behind.difference_update((src, worker.id) for src in messages)
                 for message in messages.values():
                     worker.use(message)
                 received += len(messages)
+                unused.difference_update(messages)
+            node.leave_out(unused)
             expected = sum(map(len, graph.values()))
             if received < expected:
                 node.note("Some models were lost or late (received is below expected). Workers mixed those that came.")
@@ -83,9 +86,12 @@ class Gossip(Decentralized):
             self._copies[id] = mixed  # Lets go of the model before mixing.
 
     def _find_graph(self, node: Node) -> Graph:
-        reach = {id: set(worker.neighbours) for id, worker in self.nodes.items()}
-        in_range = [(id, other) for id in reach for other in reach[id] if id < other and id in reach[other]]
-        graph = graph_of(in_range if self._own.graph == "range" else self._own.graph, len(reach))
+        shape: str | list[tuple[int, int]] | list[list[int]] = self._own.graph
+        if shape == "range":
+            reach = {id: set(worker.neighbours) for id, worker in self.nodes.items()}
+            shape = [(id, other) for id in reach for other in reach[id] if id < other and id in reach[other]]
+        graph = graph_of(shape, len(self.nodes))
+        reach = {id: set(worker.reachable(graph[id])) for id, worker in self.nodes.items()}
         if len(parts := components(graph)) > 1:
             apart = named_nodes(sorted(itertools.chain(*parts[1:])))
             node.note(

@@ -13,6 +13,7 @@ from torch import Tensor
 from gradwave.harness.kernel.node import Node, Process
 from gradwave.harness.settings.algorithms.decentralized import HierarchicalSettings
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.support.naming import named_nodes
 from gradwave.harness.support.seeds import Seeds
 from gradwave.training.algorithms.base import Update
 from gradwave.training.algorithms.decentralized.base import Decentralized, carry, collect, together
@@ -26,7 +27,7 @@ class Hierarchical(Decentralized):
         self._heard: dict[int, set[int]] = {}  # By head: the workers whose updates are in its group's model.
 
     def rounds(self, node: Node) -> Process:
-        weights, heard_s = self.task.initial, 0.0
+        weights, heard_s, missed, unused = self.task.initial, 0.0, set[int](), set(node.workers)
         for round in itertools.count(1):
             began_s, self._round, self._heard = node.now_s, round, {}
             yield from together(node, (self._serve(node, group, weights) for group in self._groups))
@@ -38,9 +39,12 @@ class Hierarchical(Decentralized):
                 node.use(message)
             if updates:
                 weights, heard_s = weights + self._aggregate(updates), node.now_s
-            received = sum(len(self._heard[head]) for head in messages)
-            if received < len(node.workers):
-                node.note("Some rounds lack workers (see received): messages were lost or late, or they were absent.")
+            heard = {id for head in messages for id in self._heard[head]}
+            received, missed, unused = len(heard), missed | (set(node.workers) - heard), unused - heard
+            node.leave_out(unused)
+            if missed:
+                cause = "they or their group's first worker were absent, or messages were lost or late"
+                node.note(f"Some rounds lack {named_nodes(missed)}: {cause}.", topic="groups")
             latency_s = node.now_s - began_s
             node.record(weights, updated=bool(updates), received=received, groups=len(updates), latency_s=latency_s)
             if not updates:

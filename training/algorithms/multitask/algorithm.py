@@ -17,6 +17,7 @@ from gradwave.harness.kernel.messages import Message
 from gradwave.harness.kernel.node import Node, Process
 from gradwave.harness.settings.algorithms.multitask import MultitaskSettings
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.support.naming import named_nodes
 from gradwave.harness.support.seeds import Seeds
 from gradwave.training.algorithms.multitask.benchmark import Benchmark
 from gradwave.training.algorithms.multitask.jobs import Job
@@ -66,7 +67,7 @@ class Multitask:
 
     def server(self, node: Node) -> Process:
         if unreached := sorted(set(node.workers) - set(self._planner.workers)):
-            node.note(f"Left out, since the benchmark lost their messages: workers {', '.join(map(str, unreached))}.")
+            node.note(f"Left out, since the benchmark lost their messages: {named_nodes(unreached)}.")
         for number in itertools.count(1):
             cycles = self._begin(node, number)
             while cycles:
@@ -141,7 +142,9 @@ class Multitask:
         else:
             node.note(f"Nobody trained {job.name!r} in some cycles (updated is false), which left its model unchanged.")
         if len(cycle.updates) < len(cycle.parts):
-            node.note("The server gave up on some updates (received is below assigned); see algorithm.timeout_factor.")
+            node.note(
+                "The server gave up on some updates (received is below assigned); raise algorithm.timeout_factor."
+            )
         for worker, (update, time_s) in cycle.updates.items():
             part = cycle.parts[worker]
             node.describe(update, state=part.state, shards=len(part.shards), samples_trained=update.payload[1])
