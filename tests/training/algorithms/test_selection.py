@@ -133,18 +133,31 @@ def explored(worker, samples, rms_loss, duration_s, last_round):
 OORT = [explored(1, 10, 2, 1, 1), explored(2, 40, 1, 4, 4), explored(3, 5, 3, 2, 2), explored(4, 5, 2.9, 1, 3)]
 
 
-def test_oorts_utility_is_equation_1_of_lai_et_al_with_its_bonus():
+def test_oorts_utility_is_equation_1_of_lai_et_al_scaled_and_with_its_bonus():
     oort, bonus = Oort(OortOptions(step_s=2)), math.sqrt(0.1 * math.log(5))
-    expected = [20 + bonus, (40 + bonus / 2) * (2 / 4) ** 2, 15 + bonus / 2**0.5, 14.5 + bonus / 3**0.5]
-    assert [oort.utility(own, seen(OORT, round=5)) for own in OORT] == pytest.approx(expected)
+    scaled = [(value - 0.999 * 14.5) / (40 - 0.999 * 14.5) for value in (20, 40, 15, 14.5)]
+    expected = [scaled[0] + bonus, (1 + bonus / 2) / 4, scaled[2] + bonus / 2**0.5, scaled[3] + bonus / 3**0.5]
+    assert list(oort.utilities(OORT, seen(OORT, round=5)).values()) == pytest.approx(expected)
+
+
+def test_oort_takes_a_worker_again_that_missed_a_round():
+    result = simulate(
+        task={"partition": {"dirichlet": 0.3}, "samples": 400},
+        workers={"count": 10, "sample_time_s": 4e-3, "absences": [{"worker": k, "to_s": 1.5} for k in (1, 2, 3)]},
+        algorithm={"kind": "fedavg", "selection": "oort", "workers_per_round": 4, "deadline_s": 0.5},
+        network={"kind": "links", "rate_bps": 1e7},
+        stop={"rounds": 100},
+    )
+    assert {1, 2, 3} <= set(result.transfers.query("outcome == 'lost'").dst)
+    assert result.workers.updates_used[:3].min() > 0
 
 
 def test_oort_samples_by_utility_above_the_cutoff_and_explores_by_speed():
-    # The utilities are 20.40, 10.05, 15.28 and 14.73. Two are wanted, so the cutoff is 0.95 * 15.28 = 14.52.
+    # The utilities are 0.617, 0.300, 0.304 and 0.232. Two are wanted, so the cutoff is 0.95 * 0.304 = 0.289.
     workers, options = [*OORT, Candidate(5, 1, 1), Candidate(6, 1, 3)], OortOptions(step_s=2, exploration=0.35)
     draws = [Oort(options)(seen(workers, count=3, round=5, seed=seed)) for seed in range(1000)]
     first = Counter(chosen[1] for chosen in draws)
-    assert first.keys() == {1, 3, 4} and first[1] / 1000 == pytest.approx(20.40 / 50.41, abs=0.05)
+    assert first.keys() == {1, 2, 3} and first[1] / 1000 == pytest.approx(0.617 / 1.221, abs=0.05)
     assert sum(chosen[0] == 5 for chosen in draws) / 1000 == pytest.approx(0.75, abs=0.05)
 
 
