@@ -17,13 +17,14 @@ from baselines.timing import cpu_s, report
 import gradwave
 from gradwave.experiment.points import read_experiment
 from gradwave.runs.simulation import simulate
+from gradwave.validation.cells import plain_cell
 
 ROUNDS, TURNS, TARGET = 400, 7, 2
 WINDOWED = {
     "task": {"classes": [3, 8]},
     "algorithm": {"window_s": 0.2},
     "messages": {"size_bytes": 1250},
-    "network": {"engine": "fast", "downlink": "instant", "background_load": 0.2},
+    "network": plain_cell(engine="fast", downlink="instant", background_load=0.2),
     "stop": {"rounds": ROUNDS},
 }
 FEDAVG = WINDOWED | {"algorithm": {"kind": "fedavg"}, "stop": {"rounds": ROUNDS // 8}}

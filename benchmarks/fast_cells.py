@@ -9,6 +9,7 @@ import numpy as np
 from baselines.rounds import Rounds
 
 from gradwave.harness.settings.networks.wifi_rates import LEGACY_PHYS, modes, widths_mhz
+from gradwave.validation.cells import plain_cell
 
 Table = dict[str, Any]
 PLAIN, HARD = 0.05, 0.10
@@ -44,7 +45,7 @@ class Cell:
             "task": {"dataset": "digits", "train": False},
             "algorithm": {"kind": "fedavg"},
             "messages": {"size_bytes": self.size_bytes},
-            "network": {"packet_bytes": 1448} | self.network | engine,
+            "network": plain_cell(**{"packet_bytes": 1448} | self.network | engine),
             "stop": {"rounds": self.rounds, "time_s": 3600},
             **self.tables,
             "workers": workers,

@@ -10,6 +10,7 @@ from baselines.timing import cpu_s, ours, report
 from gradwave.experiment.points import read_experiment
 from gradwave.harness.kernel.tables import tables_of
 from gradwave.runs.simulation import prepared
+from gradwave.validation.cells import plain_cell
 
 ROOT = Path(__file__).resolve().parent.parent
 SEEDS = (1, 2, 3)
@@ -43,7 +44,7 @@ def lte() -> None:
 
 
 def wifi() -> None:
-    cell = {"standard": "802.11ac", "access_point": True, "rate_control": "ideal", "layout": "ring", "transport": "tcp"}
+    cell = plain_cell(standard="802.11ac", access_point=True, rate_control="ideal", layout="ring", transport="tcp")
     own = {"kind": "ip", "scenario": f"{ROOT}/tests/ns3_scripts/ip/scenarios.py:wifi_cell"}
     experiment = Rounds(workers=5, message_bytes=500_000, rounds=4).experiment() | {"repetitions": len(SEEDS)}
 

@@ -9,6 +9,7 @@ from typing import Any
 from baselines.timing import children, report, stock
 
 import gradwave
+from gradwave.validation.cells import plain_cell
 
 BUILD_A_NETWORK = """
 import time
@@ -23,7 +24,7 @@ print(time.process_time() - started_s)
 """
 TRAFFIC: dict[str, Any] = {
     "algorithm": {"kind": "none", "window_s": 10.0},
-    "network": {"background_load": 0.5, "phy": "full"},
+    "network": plain_cell(background_load=0.5, phy="full"),
 }
 
 
@@ -60,7 +61,7 @@ def main() -> None:
         many < 1.02 * few,
     )
     for engine, time_s in (({"phy": "lean"}, 200), ({"engine": "fast"}, 2000)):
-        network = {"background_load": 0.5} | engine
+        network = plain_cell(background_load=0.5, **engine)
         short, long = (child_mb(TRAFFIC | {"network": network, "stop": {"time_s": s}}) for s in (time_s, 10 * time_s))
         what = f"Memory, {next(iter(engine.values()))}, {time_s} s: {short:.1f} MB; {10 * time_s} s: {long:.1f} MB"
         report(what, f"{long / short - 1:+.1%}", "flat", long < 1.02 * short)

@@ -17,6 +17,7 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.nanoseconds import to_ns
 from gradwave.harness.support.seeds import Seeds
 from gradwave.ns3_scripts.wifi.network import build
+from gradwave.validation.cells import plain_cell
 
 ENGINES = {"full": {"phy": "full"}, "lean": {"phy": "lean"}, "fast": {"engine": "fast"}}
 NETWORK_ALONE = "lean, the network alone"
@@ -61,7 +62,7 @@ class Workload:
             "workers": {"count": self.workers, "sample_time_s": 0.0},
             "algorithm": algorithm,
             "messages": {"size_bytes": PACKET_BYTES * (self.round_packets or 1)},
-            "network": network | ENGINES[engine],
+            "network": plain_cell(**network, **ENGINES[engine]),
             "stop": {"time_s": time_s},
         }
 

@@ -35,6 +35,9 @@ def experiment(load, engine, iterations):
         "messages": {"size_bytes": 1250},
         "network": {
             "engine": engine,
+            "rate_bps": 1e6,
+            "access_point": False,
+            "transport": "raw",
             "packet_bytes": 1250,
             "downlink": "instant",
             "background_load": load,

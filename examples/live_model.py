@@ -19,6 +19,7 @@ results = gradwave.run(
         "task": {"model": model, "dataset": (points, labels), "test_fraction": 0.25},
         "workers": {"count": 5},
         "algorithm": {"kind": "fedavg", "optimizer": torch.optim.Adam, "learning_rate": 0.03},
+        "network": {"rate_bps": 1e6, "transport": "udp"},
         "stop": {"time_s": 2},
         "sweep": {"network.background_load": [0.0, 0.7]},
     }

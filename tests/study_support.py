@@ -14,6 +14,7 @@ import psutil
 import tomli_w
 
 import gradwave
+from support import plainly
 
 TABLES = ("runs", "rounds", "transfers", "workers")
 
@@ -39,7 +40,7 @@ class Gate:
 
 def traffic(loads=(0.2, 0.6), repetitions=2, **changes):
     """A small study in which every run differs from the others."""
-    return {
+    table = {
         "repetitions": repetitions,
         "workers": {"count": 3},
         "algorithm": {"kind": "none"},
@@ -48,16 +49,18 @@ def traffic(loads=(0.2, 0.6), repetitions=2, **changes):
         "sweep": {"network.background_load": list(loads)},
         **changes,
     }
+    return plainly(table)
 
 
 def training(**changes):
-    return {
+    table = {
         "task": {"classes": [3, 8]},
         "workers": {"count": 3},
         "network": {"engine": "fast", "rate_bps": 11e6, "background_load": 0.3},
         "stop": {"rounds": 4},
         **changes,
     }
+    return plainly(table)
 
 
 def controller(folder, body):

@@ -15,6 +15,7 @@ from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
 from gradwave.runs import simulation
 from gradwave.store.parts import read_part
+from gradwave.validation.cells import plain_cell
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
@@ -28,9 +29,16 @@ def shared(name):
     return path
 
 
-def settings_of(**table):
-    """Checked settings from sections given as dicts."""
-    return parse(RunSettings, table)
+def plainly(table):
+    """The experiment, whose Wi-Fi is the plain cell of the formulas wherever it does not say otherwise."""
+    network = table.get("network", {})
+    is_wifi = isinstance(network, dict) and network.get("kind", "wifi") == "wifi"
+    return table | {"network": plain_cell(**network)} if is_wifi else table
+
+
+def settings_of(defaults=False, **table):
+    """Checked settings from sections given as dicts. Wi-Fi starts from the plain cell, or else from the `defaults`."""
+    return parse(RunSettings, table if defaults else plainly(table))
 
 
 def simulate(repetition=0, **table):

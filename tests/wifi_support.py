@@ -14,8 +14,8 @@ US, MS, S = 10**3, 10**6, 10**9
 both_engines = pytest.mark.parametrize("engine", ["ns3", "fast"])
 
 
-def cell(workers=1, repetition=0, controller=None, **network):
-    run = settings_of(network=network, workers={"count": workers}, controller=controller or {})
+def cell(workers=1, repetition=0, controller=None, defaults=False, **network):
+    run = settings_of(defaults, network=network, workers={"count": workers}, controller=controller or {})
     return contextlib.closing(build_network(run, Seeds(1, repetition)))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from baselines.timing import ours, program
 
 from gradwave.harness.settings.networks.wifi_rates import modes
+from gradwave.validation.cells import plain_cell
 
 GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
@@ -87,7 +88,7 @@ class Rounds:
             "workers": {"count": self.workers, "sample_time_s": 0.0},
             "algorithm": {"kind": "fedavg"},
             "messages": {"size_bytes": self.message_bytes},
-            "network": cell | ({"ofdma": True} if self.ofdma else {}) | network,
+            "network": plain_cell(**cell) | ({"ofdma": True} if self.ofdma else {}) | network,
             "stop": {"rounds": self.rounds},
         }
 

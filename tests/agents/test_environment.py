@@ -17,6 +17,7 @@ from flower_support import old_style, write_app
 from gradwave.agents.episode import episode
 from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.harness.usercode.references import Reference
+from gradwave.validation.cells import plain_cell
 from support import ROOT, simulate
 
 gymnasium = pytest.importorskip("gymnasium")
@@ -24,7 +25,7 @@ gymnasium = pytest.importorskip("gymnasium")
 TRAFFIC = {
     "workers": {"count": 3},
     "algorithm": {"kind": "none"},
-    "network": {"engine": "fast", "background_load": 0.9},
+    "network": plain_cell(engine="fast", background_load=0.9),
     "stop": {"rounds": 4},
 }
 """It needs no torch, so its child starts quickly."""
@@ -110,7 +111,7 @@ def test_an_agent_controls_a_flower_app_and_can_leave_it_in_the_middle(tmp_path)
 
 
 def test_a_constant_action_is_the_constant_controller_on_ns3_also_after_an_abandoned_episode():
-    experiment = TRAFFIC | {"network": {"background_load": 0.9}}
+    experiment = TRAFFIC | {"network": plain_cell(background_load=0.9)}
     with gradwave.make_env(experiment, reward=lambda info: -info["queue_packets"]) as env:
         env.reset(seed=1)
         env.step([1, 1, 1])

@@ -25,7 +25,7 @@ def test_every_combination_is_run_for_every_case():
 
 
 def test_a_points_name_does_not_depend_on_how_it_was_written():
-    spellings = [{}, {"workers.count": 1e1}, {"network": {"phy": "lean", "rate_bps": 1_000_000}}, {"sweep.seed": [1]}]
+    spellings = [{}, {"workers.count": 1e1}, {"network": {"phy": "lean", "packet_bytes": 1448.0}}, {"sweep.seed": [1]}]
     assert len({read_experiment(table).points[0].id for table in spellings}) == 1
 
 

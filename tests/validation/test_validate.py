@@ -9,6 +9,7 @@ from gradwave.commands.validate import report
 from gradwave.experiment.points import read_experiment
 from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.validation import own_cell, wifi_aggregates, wifi_engines
+from gradwave.validation.cells import plain_cell
 from gradwave.validation.check import Check
 from support import command
 
@@ -54,7 +55,7 @@ def test_a_users_cell_is_checked_with_its_models_messages_made_smaller(monkeypat
         "task": {"model": "mlp"},
         "workers": {"count": 3},
         "algorithm": {"kind": "fedbuff", "buffer_size": 2},
-        "network": {"standard": "802.11a"},
+        "network": plain_cell(standard="802.11a"),
         "sweep": {"algorithm.learning_rate": [0.1, 0.2]},
     }
     round_time, upload_time = own_cell.measure(read_experiment(experiment), quick=False, jobs=1)

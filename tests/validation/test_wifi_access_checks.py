@@ -4,6 +4,7 @@ import pytest
 
 import gradwave
 from gradwave.analysis.wifi_theory import p_persistent_throughput_bps
+from gradwave.validation.cells import plain_cell
 from gradwave.validation.wifi_access import MODE, PAYLOAD_BYTES, STATIONS, persistent_bps
 
 
@@ -15,7 +16,7 @@ def test_the_reference_for_aggregates_counts_the_block_ack_requests_that_follow_
         "repetitions": 4,
         "algorithm": {"kind": "none", "window_s": 1e6},
         "workers": {"count": STATIONS},
-        "network": radio | {"background_pattern": "saturated", "packet_bytes": PAYLOAD_BYTES},
+        "network": plain_cell(**radio, background_pattern="saturated", packet_bytes=PAYLOAD_BYTES),
         "controller": {"kind": "constant", "persistence": 0.04},
         "stop": {"time_s": 4000 * timing.success_s},
     }

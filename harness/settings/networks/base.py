@@ -1,7 +1,7 @@
 """What the settings of all networks share."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Annotated, Any
 
 from pydantic import PlainValidator
@@ -35,6 +35,10 @@ class NetworkSettings(Section):
         """`module:name` of the network. It is called with this section, the run's settings and the seeds."""
         raise NotImplementedError
 
+    def describe(self) -> list[str]:
+        """The parts of the line that a run prints. Where points differ, parts in the same place are alternatives."""
+        return [self.kind]
+
     def capabilities(self) -> dict[Capability, bool | str]:
         """What this kind can do: True, or else the key whose value rules it out here. It lacks those left out."""
         raise NotImplementedError
@@ -66,3 +70,17 @@ class NetworkSettings(Section):
         """Refuse any of these keys that does not have its default value."""
         for key in self.changed(*keys):
             raise InputError(f"network.{key}: not available with {obstacle}; change one of the two")
+
+
+def network_line(networks: Sequence[NetworkSettings]) -> str:
+    """What the points of a study run on, with the defaults that they were given."""
+
+    def either(parts: Iterable[str]) -> str:
+        distinct = [part for part in dict.fromkeys(parts) if part]
+        return " or ".join(distinct if len(distinct) <= 3 else [*distinct[:2], "others"])
+
+    by_kind: dict[str, list[list[str]]] = {}
+    for network in networks:
+        by_kind.setdefault(network.kind, []).append(network.describe())
+    kinds = (", ".join(filter(None, map(either, zip(*described, strict=True)))) for described in by_kind.values())
+    return f"Network: {'; or '.join(kinds)}."

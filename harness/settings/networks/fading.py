@@ -79,6 +79,10 @@ class FadingSettings(NetworkSettings):
     def builder(self) -> str:
         return _ENGINES[self.engine]
 
+    def describe(self) -> list[str]:
+        engine = "ns-3" if self.engine == "ns3" else "the fast engine"
+        return [f"block fading on {engine}", f"{self.bandwidth_hz / 1e6:g} MHz", self.access.upper()]
+
     def capabilities(self) -> dict[Capability, bool | str]:
         return {"whole messages": True, "unicast downlink": True}
 

@@ -36,6 +36,9 @@ class IpSettings(NetworkSettings):
     def builder(self) -> str:
         return "gradwave.ns3_scripts.ip.network:IpNetwork"
 
+    def describe(self) -> list[str]:
+        return ["an ns-3 scenario of your own", self.transport.upper()]
+
     def capabilities(self) -> dict[Capability, bool | str]:
         return {"peers": True, "whole messages": True, "unicast downlink": True, "competing downloads": True}
 

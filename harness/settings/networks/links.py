@@ -27,6 +27,9 @@ class LinksSettings(NetworkSettings):
     def builder(self) -> str:
         return "gradwave.harness.networks.links.network:build"
 
+    def describe(self) -> list[str]:
+        return ["ideal links" if self.changed("rate_bps", "capacity_bps", "latency_s") else "instant links"]
+
     def capabilities(self) -> dict[Capability, bool | str]:
         return {
             "peers": True,

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast, get_args
 
 from pydantic import Field
 
@@ -35,11 +35,15 @@ from gradwave.harness.settings.networks.wifi_parts import (
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.usercode.references import Reference
 
+Standard = Literal["802.11b", "802.11a", "802.11g", "802.11n", "802.11ac", "802.11ax"]
+
 RETRY_LIMIT = "ns3::WifiMac::FrameRetryLimit"
 MAX_LOAD = 100
 HEADER_BYTES = {"raw": 0, "udp": 28, "tcp": 80}
 """The most that a transport adds to a packet."""
 
+_NEWEST_STANDARD: dict[str, Standard] = {"aarf": "802.11g", "minstrel": "802.11ac"}
+"""For the rate controls that 802.11ax lacks."""
 _TX_POWER_DBM = 16.0
 _MAX_OBSTRUCTED_NODES = 5000
 """Walls and shadowing take memory for each pair of nodes."""
@@ -47,21 +51,22 @@ _MAX_CORRELATED_M = 10
 
 _RADIO_KEYS = ("path_loss_exponent", "tx_power_dbm", "nakagami_m", "doppler_hz", "shadowing_db", "walls")
 _GEOMETRY_KEYS = ("layout", "radius_m", "positions_m", "stations_m", "neighbours", "speed_mps", *_RADIO_KEYS)
-_CELL_KEYS = (*_GEOMETRY_KEYS, "rate_control", "access_point", "channel_width_hz", "spatial_streams")
+_CELL_KEYS = (*_GEOMETRY_KEYS, "channel_width_hz", "spatial_streams")
 
 _ENGINES = {"ns3": "gradwave.ns3_scripts.wifi.network:Ns3Wifi", "fast": "gradwave.harness.networks.wifi.fast:build"}
 _TRAFFIC_KEYS = (
     *("kind", "engine", "standard", "rate_bps", "packet_bytes", "downlink", "on_loss", "repair_limit", "attributes"),
     *("background_load", "background_bps", "background_pattern", "burst_s", "burst_share"),
+    *("access_point", "rate_control", "transport"),
 )
 _FAST_KEYS = (
     *_TRAFFIC_KEYS,
-    *("rate_control", "channel_width_hz", "spatial_streams", "aggregate_bytes", "access_point", "rts_cts", "transport"),
+    *("channel_width_hz", "spatial_streams", "aggregate_bytes", "rts_cts"),
     *("access_category", "background_access_category", "flows", "radio_power_w", *_GEOMETRY_KEYS),
 )
 """What the fast engine supports."""
-_ALIKE_KEYS = (*_TRAFFIC_KEYS, "phy", "channel_width_hz", "aggregate_bytes", "access_point", "rts_cts", "transport")
-"""With these alone, every listener makes the same of a frame."""
+_ALIKE_KEYS = (*_TRAFFIC_KEYS, "phy", "channel_width_hz", "aggregate_bytes", "rts_cts")
+"""With these alone, at a constant rate, every listener makes the same of a frame."""
 _LEAN_KEYS = (
     *_ALIKE_KEYS,
     *_CELL_KEYS,
@@ -91,11 +96,11 @@ class WifiSettings(NetworkSettings):
     """`fast` takes one step for each frame on the air, and is thousands of times as fast as ns-3."""
     phy: Literal["auto", "full", "lean"] = "auto"
     """`lean` gives the results of ns-3's `full` PHY in less time. `auto` is `lean` wherever that has been checked."""
-    standard: Literal["802.11b", "802.11a", "802.11g", "802.11n", "802.11ac", "802.11ax"] = "802.11b"
-    """802.11n, ac and ax aggregate frames, at 5 GHz."""
+    standard: Standard = "802.11ax"
+    """802.11n, ac and ax aggregate frames, at 5 GHz. With `rate_bps`, the default is the oldest that has that rate."""
     rate_bps: Annotated[float, Field(gt=0)] | None = None
-    """One of the standard's rates. By default 1e6 for 802.11b, and the highest for the others."""
-    rate_control: Literal["constant", "ideal", "minstrel", "thompson", "aarf"] = "constant"
+    """One of the standard's rates, kept constant. Under `constant` the default is the highest, or 1e6 for 802.11b."""
+    rate_control: Literal["constant", "ideal", "minstrel", "thompson", "aarf"] = "ideal"
     """ns-3's rate manager. All but `constant` choose the rate themselves."""
     channel_width_hz: Annotated[float, Field(gt=0, le=1e12)] = 20e6
     """20e6 or 40e6 for 802.11n; also 80e6 or 160e6 for ac and ax."""
@@ -103,16 +108,16 @@ class WifiSettings(NetworkSettings):
     """For 802.11n, ac and ax."""
     aggregate_bytes: Annotated[Whole, Field(ge=0)] = 65535
     """The longest A-MPDU; 0 for none. 802.11ac allows 1,048,575 and 802.11ax 6,500,631."""
-    access_point: bool = False
+    access_point: bool = True
     """The server is an access point and workers associate with it first. Otherwise the cell is ad hoc."""
     ofdma: bool = False
     """The access point schedules several stations at once, down and up. It needs 802.11ax, and is slow to simulate."""
     rts_cts: bool = False
     """Reserve the medium before each unicast frame."""
-    packet_bytes: Annotated[Count, Field(le=MAX_PAYLOAD_BYTES)] = 1250
+    packet_bytes: Annotated[Count, Field(le=MAX_PAYLOAD_BYTES)] = 1448
     """The payload of a background packet, and the most for one packet of a message."""
-    transport: Literal["raw", "udp", "tcp"] = "raw"
-    """`raw` is bare frames. Under `tcp`, background traffic and broadcasts use UDP."""
+    transport: Literal["raw", "udp", "tcp"] = "tcp"
+    """`raw` is bare frames. Under `tcp`, background and broadcasts use UDP. With `on_loss`, the default is `udp`."""
     downlink: Literal["unicast", "broadcast", "instant"] = "unicast"
     """How a model reaches the workers. A broadcast is sent once, with no acknowledgement."""
     access_category: Category = "best_effort"
@@ -122,7 +127,7 @@ class WifiSettings(NetworkSettings):
     repair_limit: Annotated[Count, Field(le=10**6)] = 20
     """A message is lost once one of its packets has been sent again this many times, in vain."""
     background_load: Annotated[float, Field(ge=0, le=MAX_LOAD)] = 0.0
-    """Bits offered by all workers together, over `rate_bps` (1 fills the channel)."""
+    """Bits offered by all workers together, over `rate_bps` or else the highest rate (1 fills the channel)."""
     background_bps: Annotated[PerWorker, spread(0, 1e11)] = 0.0
     """The same in bit/s, in place of `background_load`. A list or `{from, to}` gives each worker's own rate."""
     background_pattern: Pattern = "bernoulli"
@@ -186,7 +191,8 @@ class WifiSettings(NetworkSettings):
     def listeners_alike(self) -> bool:
         # Measured: with all three, and only then, bystanders differ in how long they defer.
         reserves_unevenly = self.aggregates and self.access_point and self.rts_cts
-        return not (self._beyond(_ALIKE_KEYS) or reserves_unevenly or set(self.attributes) - {RETRY_LIMIT})
+        differ = self._beyond(_ALIKE_KEYS) or reserves_unevenly or set(self.attributes) - {RETRY_LIMIT}
+        return self.rate_control == "constant" and not differ
 
     @property
     def qos(self) -> bool:
@@ -196,7 +202,8 @@ class WifiSettings(NetworkSettings):
     @property
     def is_plain(self) -> bool:
         """Whether co-located ad hoc nodes send bare frames at one rate, under DCF."""
-        return not self.aggregates and not self._beyond(_TRAFFIC_KEYS)
+        bare = (self.access_point, self.rate_control, self.transport) == (False, "constant", "raw")
+        return bare and not self.aggregates and not self._beyond(_TRAFFIC_KEYS)
 
     def _prioritised(self) -> list[str]:
         flows = ["flows"] if any(flow.access_category != "best_effort" for flow in self.flows) else []
@@ -213,7 +220,8 @@ class WifiSettings(NetworkSettings):
     def background_rates_bps(self, workers: int) -> list[float]:
         if not isinstance(self.background_bps, float):
             return per_worker(self.background_bps, workers)
-        return [(self.background_bps or self.background_load * (self.rate_bps or 0)) / workers] * workers
+        full_bps = self.rate_bps or max(self.modes())
+        return [(self.background_bps or self.background_load * full_bps) / workers] * workers
 
     def tx_powers_dbm(self, workers: int) -> list[float]:
         """For every node. Those that a list leaves out have the default."""
@@ -244,6 +252,7 @@ class WifiSettings(NetworkSettings):
         }
 
     def settle(self, run: CommonSettings) -> None:
+        self._give_way(run.workers.count)
         self._settle_rate()
         if self.scenario is None and self.scenario_options:
             raise InputError("network.scenario_options: there is no network.scenario to take them")
@@ -254,7 +263,7 @@ class WifiSettings(NetworkSettings):
         if self.ofdma and not (self.standard == "802.11ax" and self.access_point):
             raise InputError('network.ofdma: it needs network.standard = "802.11ax" and network.access_point = true')
         if self.access_point and run.workers.count + len(self.stations_m) > MAX_ASSOCIATED:
-            raise InputError(f"network.access_point: 802.11 has a limit of {MAX_ASSOCIATED} workers; use ad hoc mode")
+            raise InputError(f"network.access_point: 802.11 has a limit of {MAX_ASSOCIATED} workers; set it to false")
         if (power := self.radio_power_w) and power.idle > min(power.transmit, power.receive):
             raise InputError("network.radio_power_w: idle is above transmit or receive; give all three, in watts")
         if self.engine == "fast":
@@ -264,7 +273,43 @@ class WifiSettings(NetworkSettings):
 
     def check_own_cell(self) -> None:
         """For a scenario that has turned out not to start from the built-in cell."""
-        self._refuse((*_CELL_KEYS, "ofdma"), "a network.scenario that does not call cell.built_in()")
+        manager = () if self.rate_control == "constant" else ("rate_control",)
+        self._refuse((*_CELL_KEYS, *manager, "ofdma"), "a network.scenario that does not call cell.built_in()")
+
+    def describe(self) -> list[str]:
+        rate = f"{self.rate_bps / 1e6:.4g} Mb/s" if self.rate_bps else f"{self.rate_control} rate control"
+        return [
+            f"Wi-Fi on {'ns-3' if self.engine == 'ns3' else 'the fast engine'}",
+            "a scenario of your own" if self.scenario else "",
+            "" if self.scenario else self.standard + (f" at {self.width_mhz} MHz" if self.aggregates else ""),
+            "" if self.scenario else "an access point" if self.access_point else "ad hoc",
+            "" if self.scenario else rate,
+            "bare frames" if self.transport == "raw" else self.transport.upper(),
+        ]
+
+    def _give_way(self, workers: int) -> None:
+        """A default gives way to what the user has set. What the user has set is never changed."""
+        given = set(self.model_fields_set)
+        names_a_mode = any("ConstantRateWifiManager" in name for name in self.attributes)
+        if "rate_control" not in given and (self.rate_bps or names_a_mode):
+            self.rate_control = "constant"
+        if "standard" not in given:
+            self.standard = self._implied_standard()
+        if "transport" not in given and given & {"on_loss", "repair_limit"}:
+            self.transport = "udp"
+        if "access_point" not in given and workers + len(self.stations_m) > MAX_ASSOCIATED:
+            self.access_point = False
+
+    def _implied_standard(self) -> Standard:
+        if self.rate_bps and not self.ofdma:
+            aggregates = self.changed("channel_width_hz", "spatial_streams", "aggregate_bytes")
+            for standard in get_args(Standard):
+                legacy = standard in wifi_rates.LEGACY_PHYS
+                if self.width_mhz in wifi_rates.widths_mhz(standard) and not (legacy and aggregates):
+                    rates_bps = wifi_rates.modes(standard, self.width_mhz, self.spatial_streams)
+                    if any(math.isclose(rate, self.rate_bps, rel_tol=0 if legacy else 0.005) for rate in rates_bps):
+                        return cast(Standard, standard)
+        return _NEWEST_STANDARD.get(self.rate_control, self.standard)
 
     def _settle_rate(self) -> None:
         if not self.aggregates:
@@ -277,8 +322,6 @@ class WifiSettings(NetworkSettings):
             raise InputError(f"network.channel_width_hz: {self.standard} has {choices}")
         if self.rate_control != "constant":
             self._refuse(("rate_bps",), f'network.rate_control = "{self.rate_control}"')
-            if self.background_load:
-                raise InputError("network.background_load: rate control has no fixed rate; give background_bps")
             if self.rate_control == "aarf" and self.aggregates:
                 raise InputError(f'network.rate_control: "aarf" is too old for {self.standard}; use "ideal"')
             if self.rate_control == "minstrel" and self.standard == "802.11ax":

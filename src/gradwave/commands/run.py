@@ -25,8 +25,15 @@ def run(
 ) -> None:
     """Run an experiment, or finish one that was interrupted."""
     from gradwave.experiment.points import read_experiment
+    from gradwave.harness.settings.networks.base import network_line
 
     checked = read_experiment(experiment, overrides or ())
+
+    print(
+        network_line([point.settings.network for point in checked.points]),
+        file=sys.stderr if as_json else None,
+        flush=True,
+    )
 
     from gradwave.commands.summary import print_json, print_summary
     from gradwave.store.folder import FolderTakenError

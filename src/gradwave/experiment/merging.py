@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from gradwave.experiment.reading import Table
+from gradwave.harness.settings.base import Section
 from gradwave.harness.settings.kinds import KINDS, schema_of
 from gradwave.harness.support.errors import InputError, suggest
 
@@ -87,13 +88,21 @@ def overlay(lower: Table, upper: Table, notices: dict[str, None]) -> Table:
         old, new = lower.get(section), upper.get(section)
         if isinstance(old, dict) and isinstance(new, dict) and "kind" in new:
             old_schema, new_schema = schema_of(section, old), schema_of(section, new)
-            if old_schema and new_schema:
-                left = [key for key in old if key in old_schema.model_fields and key not in new_schema.model_fields]
+            if old_schema and new_schema and old_schema is not new_schema:
+                left = [key for key in old if key in old_schema.model_fields and not _takes(new_schema, key, old[key])]
                 lower[section] = {key: value for key, value in old.items() if key not in left}
                 if left:
                     kind = getattr(new["kind"], "__name__", new["kind"])
                     notices[f'{section}.kind = "{kind}" has no {", ".join(left)}: left out of those runs.'] = None
     return merge(lower, upper)
+
+
+def _takes(schema: type[Section], key: str, value: object) -> bool:
+    """Two kinds can share a key and not all its choices, as with Wi-Fi's `transport = "raw"`."""
+    field = schema.model_fields.get(key)
+    if field is None or key == "kind":
+        return field is not None
+    return get_origin(field.annotation) is not Literal or value in get_args(field.annotation)
 
 
 def yield_to(table: Table, fixed: Table) -> Table:

@@ -7,6 +7,7 @@ from typing import Any
 from gradwave.analysis.wifi_aggregates import Mode, edca_throughput_bps
 from gradwave.analysis.wifi_theory import WifiTiming, airtime_s, p_persistent_throughput_bps
 from gradwave.studies.study import run
+from gradwave.validation.cells import plain_cell
 from gradwave.validation.check import Check
 from gradwave.validation.wifi_theory import FRAMES, PAYLOAD_BYTES, TOLERANCE
 
@@ -81,12 +82,9 @@ def persistence(quick: bool, jobs: int) -> list[Check]:
     experiment = {
         "algorithm": {"kind": "none", "window_s": 1e6},
         "workers": {"count": STATIONS},
-        "network": {
-            "standard": MODE.standard,
-            "rate_bps": MODE.rate_bps,
-            "background_pattern": "saturated",
-            "packet_bytes": PAYLOAD_BYTES,
-        },
+        "network": plain_cell(
+            standard=MODE.standard, rate_bps=MODE.rate_bps, background_pattern="saturated", packet_bytes=PAYLOAD_BYTES
+        ),
         "cases": [
             {
                 "name": name,
@@ -116,7 +114,7 @@ def ofdma(quick: bool, jobs: int) -> list[Check]:
         "repetitions": 5 if quick else OFDMA_SEEDS,
         "task": {"train": False},
         "algorithm": {"kind": "fedavg"},
-        "network": {"standard": "802.11ax", "access_point": True, "ofdma": True, "packet_bytes": 1448},
+        "network": plain_cell(standard="802.11ax", access_point=True, ofdma=True, packet_bytes=1448),
         "stop": {"rounds": OFDMA_ROUNDS},
         "cases": [case.settings() for case in cases],
     }

@@ -4,6 +4,7 @@ from typing import Any
 
 from gradwave.analysis.wifi_aggregates import Mode, edca_throughput_bps
 from gradwave.studies.study import run
+from gradwave.validation.cells import plain_cell
 from gradwave.validation.check import Check
 
 AIRTIME_TOLERANCE = 0.01
@@ -38,7 +39,7 @@ def _name(mode: Mode) -> str:
 
 def _network(mode: Mode, **more: Any) -> dict[str, Any]:
     radio = {"channel_width_hz": mode.width_mhz * 1e6, "spatial_streams": mode.streams, "rate_bps": mode.rate_bps}
-    return {"standard": mode.standard, "packet_bytes": PAYLOAD_BYTES, **radio, **more}
+    return plain_cell(standard=mode.standard, packet_bytes=PAYLOAD_BYTES, **radio) | more
 
 
 def airtimes(jobs: int) -> list[Check]:
@@ -50,12 +51,12 @@ def airtimes(jobs: int) -> list[Check]:
         "task": {"dataset": "digits", "train": False},
         "workers": {"count": 1},
         "algorithm": {"kind": "fedavg"},
-        "network": {"downlink": "instant", "access_point": True},
+        "network": {"downlink": "instant"},
         "stop": {"rounds": 2},
         "cases": [
             {
                 "name": name,
-                "network": _network(mode, aggregate_bytes=limit),
+                "network": _network(mode, aggregate_bytes=limit, access_point=True),
                 "messages": {"size_bytes": 3 * timing.payload_bytes},
             }
             for (name, timing), (mode, limit) in zip(timings.items(), AIRTIME_CASES, strict=True)

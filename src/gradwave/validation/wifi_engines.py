@@ -7,6 +7,7 @@ import pandas as pd
 from gradwave.analysis.statistics import paired_difference, target_times
 from gradwave.store.results import Results
 from gradwave.studies.study import run
+from gradwave.validation.cells import plain_cell
 from gradwave.validation.check import LEVEL, Check
 
 SEEDS = 20
@@ -30,7 +31,7 @@ def _cell(workers: int, window_s: float, time_s: float, stale: str = "purge", **
     return {
         "workers": {"count": workers},
         "algorithm": {"kind": "windowed_gd", "window_s": window_s, "stale": stale, "learning_rate": 0.02},
-        "network": {"downlink": "instant", **network},
+        "network": plain_cell(downlink="instant", **network),
         "stop": {"time_s": time_s},
     }
 

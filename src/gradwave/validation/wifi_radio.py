@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import j0
 
 from gradwave.studies.study import run
+from gradwave.validation.cells import plain_cell
 from gradwave.validation.check import Check
 
 ENGINES = ("ns3", "fast")
@@ -49,7 +50,7 @@ def priorities(engine: str, quick: bool, jobs: int) -> list[Check]:
     experiment = {
         "workers": {"count": 1},
         "algorithm": {"kind": "none", "window_s": time_s},
-        "network": network,
+        "network": plain_cell(**network),
         "stop": {"time_s": time_s},
         "cases": [{"name": name, "network": {"background_access_category": name}} for name in _TXOP_MBPS],
     }
@@ -119,7 +120,7 @@ def _probes(network: dict[str, Any], workers: int, window_s: float, windows: int
         "workers": {"count": workers},
         "algorithm": {"window_s": window_s, "close_early": False},
         "messages": {"size_bytes": 100},
-        "network": network | {"downlink": "instant"},
+        "network": plain_cell(**network, downlink="instant"),
         "measure": {"transfers": False},
         "stop": {"rounds": windows},
     }

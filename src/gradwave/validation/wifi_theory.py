@@ -6,6 +6,7 @@ from typing import Any
 from gradwave.analysis.wifi_theory import bianchi_throughput_bps, p_persistent_throughput_bps, wifi_timing
 from gradwave.harness.settings.networks.wifi import RETRY_LIMIT
 from gradwave.studies.study import run
+from gradwave.validation.cells import plain_cell
 from gradwave.validation.check import Check
 
 TOLERANCE = 0.015
@@ -41,13 +42,13 @@ class Saturated:
 
     def settings(self, phy: str, frames: int) -> dict[str, Any]:
         time_s = frames * wifi_timing(self.standard, self.rate_bps, PAYLOAD_BYTES).success_s
-        network = {"standard": self.standard, "rate_bps": self.rate_bps, "phy": phy} | self.network
+        network = plain_cell(standard=self.standard, rate_bps=self.rate_bps, packet_bytes=PAYLOAD_BYTES, phy=phy)
         controller = {"kind": "constant", "persistence": self.persistence} if self.persistence else {"kind": "none"}
         return {
             "name": self.name,
             "workers": {"count": self.stations},
             "algorithm": {"window_s": time_s},
-            "network": network,
+            "network": network | self.network,
             "controller": controller,
             "stop": {"time_s": time_s},
         }
@@ -79,11 +80,7 @@ def measure(quick: bool, jobs: int) -> list[Check]:
     frames = {case.name: FRAMES // 20 if quick and case.group == _BEYOND else FRAMES for case in chosen}
     experiment = {
         "algorithm": {"kind": "none"},
-        "network": {
-            "background_pattern": "saturated",
-            "packet_bytes": PAYLOAD_BYTES,
-            "attributes": {RETRY_LIMIT: 65535},
-        },
+        "network": {"background_pattern": "saturated", "attributes": {RETRY_LIMIT: 65535}},
         "cases": [case.settings("auto" if quick else "full", frames[case.name]) for case in chosen],
     }
     measured_bps = run(experiment, jobs=jobs).runs.set_index("case")["background_bps"]

@@ -1,6 +1,7 @@
 import pytest
 
 import gradwave
+from gradwave.validation.cells import plain_cell
 from support import command
 
 SCRIPT = "</script><script>document.title='hacked'</script> $x^$"
@@ -18,12 +19,12 @@ def mixed(tmp_path_factory):
     links = {"kind": "links", "rate_bps": 1e5}
     tasks = [{"name": "a", "shards": 8, "deadline_s": 9}, {"name": "b", "shards": 4, "deadline_s": 9}]
     cases = {
-        SCRIPT: {"network": cell, "algorithm.window_s": 0.05},
+        SCRIPT: {"network": plain_cell(**cell), "algorithm.window_s": 0.05},
         "=1+1": {"network": links, "algorithm": {"kind": "fedavg", "deadline_s": 0.1}},
-        "async": {"network.engine": "fast", "algorithm.kind": "fedasync"},
+        "async": {"network": plain_cell(engine="fast"), "algorithm.kind": "fedasync"},
         "fading": {"network": {"kind": "fading", "engine": "fast"}, "algorithm.kind": "cocoa"},
         "tasks": {"network": links, "algorithm.kind": "multitask", "tasks": tasks},
-        "traffic": {"network": cell, "algorithm.kind": "none"},
+        "traffic": {"network": plain_cell(**cell), "algorithm.kind": "none"},
         "diverged": {"network": links, "task": {"model": "linear", "regression": True}, "algorithm.learning_rate": 1e9},
         "no round": {"network": links, "stop.time_s": 0.01},
         "crashed": {"network": links, "task.model": broken_model},

@@ -7,6 +7,7 @@ import pytest
 import gradwave
 from gradwave.analysis.report.page import write_report
 from gradwave.analysis.report.scope import Choices, Scope
+from gradwave.validation.cells import plain_cell
 
 
 def confidence(outputs, targets):
@@ -32,7 +33,7 @@ def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cells")
     links = {"kind": "links", "rate_bps": [1e5, 2e5, 3e5, 4e5]}
     cases = {
-        "office": {"network": OFFICE, "algorithm.kind": "fedavg"},
+        "office": {"network": plain_cell(**OFFICE), "algorithm.kind": "fedavg"},
         "gossip": {"network": links, "algorithm": {"kind": "gossip", "graph": "ring"}},
         "hierarchy": {"network": links, "algorithm": {"kind": "hierarchical", "groups": [[1, 2], [3, 4]]}},
     }

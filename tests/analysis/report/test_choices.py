@@ -15,6 +15,7 @@ from gradwave.analysis.report.destination import replacing
 from gradwave.analysis.report.page import write_report
 from gradwave.analysis.report.scope import Choices, Scope
 from gradwave.commands.report import report as report_command
+from gradwave.validation.cells import plain_cell
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,7 @@ def folders(tmp_path_factory):
     experiment = {
         "repetitions": 3,
         "algorithm.kind": "none",
-        "network.engine": "fast",
+        "network": plain_cell(engine="fast"),
         "stop.time_s": 1,
         "cases": [{"name": "few", "workers.count": 2}, {"name": "many", "workers.count": 8}],
         "sweep": {"network.background_load": [0.2, 0.6]},

@@ -58,7 +58,6 @@ def test_an_attribute_on_which_ns3_aborts_is_bad_input(name, value):
         ({"engine": "fast", "rate_control": "minstrel"}, 'network.rate_control: "minstrel" is not available'),
         ({"positions_m": [[0, 0]]}, "network.positions_m: 1 positions"),
         ({"nakagami_m": 1}, 'network.nakagami_m: not available with network.layout = "colocated"'),
-        ({"rate_control": "ideal", "background_load": 0.1}, "give background_bps"),
         ({"transport": "tcp", "on_loss": "partial"}, "network.on_loss: not available"),
         ({"radio_power_w": {"idle": 5}}, "network.radio_power_w"),
     ],

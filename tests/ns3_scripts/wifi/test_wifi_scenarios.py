@@ -6,6 +6,7 @@ import pytest
 
 import gradwave
 from gradwave.harness.support.errors import InputError
+from gradwave.validation.cells import plain_cell
 from support import ROOT
 
 ROUNDS = {
@@ -53,7 +54,7 @@ def results():
         "changed": OFFICE | {"scenario": ANTENNA, "scenario_options": {"gain_db": 9}},
         "own ofdma": {"standard": "802.11ax", "scenario": own_ofdma},
     }
-    study = ROUNDS | {"cases": [{"name": name, "network": network} for name, network in cases.items()]}
+    study = ROUNDS | {"cases": [{"name": name, "network": plain_cell(**network)} for name, network in cases.items()]}
     return gradwave.run(study, jobs=1, progress=False)
 
 
@@ -84,4 +85,4 @@ def test_a_scenario_may_have_its_own_multi_user_scheduler(results):
 def test_settings_of_the_built_in_cell_are_refused_beside_a_scenario_that_ignores_them():
     network = {"standard": "802.11ax", "scenario": own_ofdma, "layout": "ring"}
     with pytest.raises(InputError, match=r"network\.layout: .* cell\.built_in\(\)"):
-        gradwave.run(ROUNDS | {"network": network}, progress=False)
+        gradwave.run(ROUNDS | {"network": plain_cell(**network)}, progress=False)

@@ -12,6 +12,7 @@ from gradwave.papers.csma_learning import figures as csma_figures
 from gradwave.papers.csma_learning import tables as csma_tables
 from gradwave.papers.csma_learning.tables import LOAD, REGIMES, Contender
 from gradwave.papers.folder import PaperFolder
+from gradwave.validation.cells import plain_cell
 
 Table = dict[str, Any]
 
@@ -26,14 +27,14 @@ _UNTRAINED = {"train": False}
 _COMMON: Table = {
     "workers.count": WORKERS,
     "messages.size_bytes": 1250,
-    "network": {
-        "standard": "802.11b",
-        "rate_bps": 1e6,
-        "packet_bytes": 1250,
-        "downlink": "instant",
+    "network": plain_cell(
+        standard="802.11b",
+        rate_bps=1e6,
+        packet_bytes=1250,
+        downlink="instant",
         # The paper's queues never drop a packet. At the usual limit of 7, a collapse would shed the background load.
-        "attributes": {"ns3::WifiMac::FrameRetryLimit": 65535},
-    },
+        attributes={"ns3::WifiMac::FrameRetryLimit": 65535},
+    ),
     "measure": {"transfers": False},
 }
 _WAIT_FOR_ALL: Table = {"algorithm.stale": "discard", "algorithm.min_gradients": WORKERS}

@@ -19,6 +19,7 @@ from gradwave.papers.multitask_allocation import claims as multitask_claims
 from gradwave.papers.multitask_allocation import figures as multitask_figures
 from gradwave.papers.multitask_allocation import tables as multitask_tables
 from gradwave.papers.multitask_allocation.testbed import IDEAL, LEARNERS, MED, SCHEMES, SHARED
+from gradwave.validation.cells import plain_cell
 
 Table = dict[str, Any]
 
@@ -28,7 +29,7 @@ _PROBE = 1.2
 """The factor by which the fit moves each of the two, to see what it does."""
 _MOST_DRAWS_PER_TRIAL = 50
 
-_WIFI: Table = {"kind": "wifi", "standard": "802.11ac", "channel_width_hz": 40e6, "packet_bytes": 2296}
+_WIFI: Table = plain_cell(kind="wifi", standard="802.11ac", channel_width_hz=40e6, packet_bytes=2296)
 """200 Mb/s, of which one sender gets 165: a third more than the fitted capacity."""
 
 

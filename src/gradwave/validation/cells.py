@@ -1,0 +1,23 @@
+"""The cell that formulas and plain ns-3 scripts describe, which is not the one that people have."""
+
+from typing import Any
+
+from gradwave.harness.settings.networks.wifi_rates import LEGACY_PHYS
+
+
+def plain_cell(**network: Any) -> dict[str, Any]:
+    """A `[network]` table: ad hoc 802.11b, with bare frames at one rate, but for these settings.
+
+    >>> plain_cell(standard="802.11g")["transport"]
+    'raw'
+    """
+    plain: dict[str, Any] = {
+        "standard": "802.11b",
+        "access_point": False,
+        "rate_control": "constant",
+        "transport": "raw",
+        "packet_bytes": 1250,
+    }
+    if network.get("standard", "802.11b") not in LEGACY_PHYS:
+        plain |= {"aggregate_bytes": 65535}
+    return plain | network
