@@ -28,6 +28,7 @@ class Course:
         cause: Why the run stalled, if it did.
         error: The first that a process raised.
         idle_steps: Events since the last sign of progress.
+        output: The files that the user's programs wrote, by relative path.
         gauges: Each gives further columns for a row of the `rounds` table.
         before_round: Hooks, called just before each round is recorded.
         after_round: Hooks, called after each round that does not end the run.
@@ -41,6 +42,7 @@ class Course:
         self.cause = "it waits for a message that was lost or never sent, or that cannot get through"
         self.error: Exception | None = None
         self.idle_steps = 0
+        self.output: dict[str, bytes] = {}
         self.gauges: list[Callable[[], Row]] = []
         self.before_round: list[Callable[[], None]] = []
         self.after_round: list[Callable[[], None]] = []

@@ -190,6 +190,11 @@ class Node:
         """End a round: measure the model and add a row to `rounds`. At a `[stop]` limit the run ends here."""
         self._course.record(task, model, bool(updated), plain({"received": received, **columns}))
 
+    def keep_file(self, name: str, content: bytes, node: int | None = None) -> None:
+        """Store a file with the run's results, in the folder of this node or another. `name` is a relative path."""
+        node = self.id if node is None else node
+        self._course.output[f"{'server' if node == SERVER else f'worker-{node}'}/{name}"] = content
+
     def summarize(self, task: str | None = None, **columns: Any) -> None:
         """Set further columns of the `runs` table."""
         self._course.recorder.tracks[task].summary.update(plain(columns))

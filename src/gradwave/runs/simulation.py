@@ -36,7 +36,7 @@ def simulate(
         tables = encode_tables(tables_of(runtime))
     tracks = runtime.recorder.tracks.values()
     weights = [track.learner.export(track.model) if settings.measure.weights else None for track in tracks]
-    return RunFiles(tables, weights, runtime.network.pcap)
+    return RunFiles(tables, weights, runtime.network.pcap, runtime.course.output)
 
 
 def count_workers(settings: RunSettings) -> int:

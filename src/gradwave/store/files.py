@@ -30,6 +30,11 @@ def pcap_path(folder: Path, name: str) -> Path:
     return folder / "pcap" / f"{name}.pcap"
 
 
+def output_path(folder: Path, name: str) -> Path:
+    """The folder of the files that the user's programs wrote in the run."""
+    return folder / "files" / name
+
+
 def failure_path(folder: Path, name: str) -> Path:
     return folder / "failures" / f"{name}.log"
 

@@ -128,6 +128,7 @@ class Folder:
         """The part is written last, so a run that has one has its other files too."""
         name = files.run_name(point.id, repetition)
         others = {files.weights_path(self.path, name, row): weights for row, weights in enumerate(run.weights)}
+        others |= {files.output_path(self.path, name) / file: content for file, content in run.output.items()}
         checksums = {}
         for path, content in (others | {files.pcap_path(self.path, name): run.pcap}).items():
             if content is not None:

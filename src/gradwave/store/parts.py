@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -77,11 +77,13 @@ class RunFiles:
 
     Attributes:
         weights: A safetensors file for each row of its `runs` table, where something was trained.
+        output: The files that the user's programs wrote, by relative path.
     """
 
     part: bytes
     weights: list[bytes | None]
     pcap: bytes | None = None
+    output: dict[str, bytes] = field(default_factory=dict)
 
 
 def encode_tables(tables: dict[str, dict[str, list[Any]]]) -> bytes:

@@ -112,6 +112,13 @@ class Results:
             raise InputError(f"pcap: that run had no network.pcap = true, or {path} was removed")
         return path
 
+    def files(self, run: int | Mapping[str, Any] | None = None, /, **where: Any) -> Path:
+        """The folder of the files that one run's programs wrote, by node. Name the run as for `weights`."""
+        path = files.output_path(self.folder, self._find("files", run, where)[0])
+        if not path.exists():
+            raise InputError(f"files: that run wrote no files, or {path} was removed")
+        return path
+
     def _find(self, asker: str, run: int | Mapping[str, Any] | None, where: dict[str, Any]) -> tuple[str, int]:
         """The name of the run's files, and which of its tasks is meant."""
         runs = chosen = self.table("runs")
@@ -123,8 +130,8 @@ class Results:
             if column not in runs:
                 raise InputError(f"{asker}: runs has no column {column!r}; {suggest(column, runs.columns)}")
             chosen = chosen[chosen[column] == value]
-        if asker == "pcap":
-            chosen = chosen.drop_duplicates(["point", "repetition"])  # A run's tasks share one capture.
+        if asker != "weights":
+            chosen = chosen.drop_duplicates(["point", "repetition"])  # A run's tasks share its other files.
         if len(chosen) != 1:
             keys = [key for key in (*self.points[0], "repetition", "task") if key in runs and runs[key].nunique() > 1]
             raise InputError(f"{asker}: {len(chosen)} runs match; choose one by its row, or by {keys}")
