@@ -4,32 +4,43 @@ TORCH_INDEX ?=
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 TESTS_BUILD ?= build/engine-tests
 INSTALL = $(PYTHON) tools/install.py --torch-index '$(TORCH_INDEX)' $(VENV)
-
+BIN = $$(cd $(VENV)/bin && pwd)
 # It finds the environment's own cmake and ninja first. With ccache, checkouts share what they compile.
-CMAKE = PATH='$(abspath $(VENV))/bin':"$$PATH" CCACHE_BASEDIR='$(CURDIR)' cmake
+CMAKE = PATH="$(BIN):$$PATH" CCACHE_BASEDIR='$(CURDIR)' cmake
+# Brings the engine up to date, whether or not the environment has just been made.
+ENGINE = $(MAKE) --silent engine
 
 .PHONY: demo test test-long engine engine-tests lint docs benchmarks
 
 demo: $(VENV)/.product
-	$(VENV)/bin/gradwave run demo
+	@$(ENGINE)
+	@if $(VENV)/bin/python -c 'import importlib.metadata as m; m.version("ns3")' 2>/dev/null; then \
+		set -x; $(VENV)/bin/gradwave run demo; \
+	else \
+		echo "ns-3 is not available here (see docs/installing.md), so the demo runs on the fast engine."; \
+		set -x; $(VENV)/bin/gradwave run demo --set network.engine=fast; \
+	fi
 
 test: $(VENV)/.tools
+	@$(ENGINE)
 	$(VENV)/bin/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-long: $(VENV)/.tools
+	@$(ENGINE)
 	$(VENV)/bin/pytest -m long --timeout 7200
 
 # Compiles what has changed in engine/, into src/gradwave/.
-engine:
-	@test -f build/engine/build.ninja || $(CMAKE) -S engine -B build/engine -G Ninja --log-level=WARNING \
-		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE='$(abspath $(VENV))/bin/python'
-	@$(CMAKE) --build build/engine --parallel $(JOBS)
+engine: $(if $(wildcard $(VENV)/bin/python),,$(VENV)/.product)
+	@test -f build/engine/build.ninja && grep -qF "=$(BIN)/python" build/engine/CMakeCache.txt || { \
+		rm -rf build/engine; $(CMAKE) -S engine -B build/engine -G Ninja --log-level=WARNING \
+		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$(BIN)/python" >/dev/null; }
+	@$(CMAKE) --build build/engine --parallel $(JOBS) -- --quiet
 
-engine-tests:
+engine-tests: $(if $(wildcard $(VENV)/bin/python),,$(VENV)/.product)
 	@test -f $(TESTS_BUILD)/build.ninja || $(CMAKE) -S engine -B $(TESTS_BUILD) -G Ninja --log-level=WARNING \
-		-DGRADWAVE_TESTS=ON
+		-DGRADWAVE_TESTS=ON $(CMAKE_OPTIONS)
 	@$(CMAKE) --build $(TESTS_BUILD) --parallel $(JOBS)
-	$(TESTS_BUILD)/engine_tests $(ONLY)
+	$(EMULATOR) $(TESTS_BUILD)/engine_tests $(ONLY)
 
 lint: $(VENV)/.tools
 	$(VENV)/bin/ruff check
@@ -38,10 +49,12 @@ lint: $(VENV)/.tools
 	$(VENV)/bin/lint-imports
 
 docs: $(VENV)/.tools
+	@$(ENGINE)
 	$(VENV)/bin/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees docs build/site
 	@echo "The manual: build/site/index.html"
 
 benchmarks: $(VENV)/.tools
+	@$(ENGINE)
 	set -e; for script in benchmarks/*.py; do echo "== $$script"; $(VENV)/bin/python $$script; done
 
 .PHONY: python

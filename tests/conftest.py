@@ -1,8 +1,10 @@
 import os
+import traceback
 
+import pytest
 from hypothesis import HealthCheck, settings
 
-from support import SHARED
+from support import SHARED, is_refused_ns3
 
 settings.register_profile(
     "seeded",
@@ -16,3 +18,12 @@ settings.load_profile("seeded")
 
 if (SHARED / "data").is_dir():
     os.environ.setdefault("GRADWAVE_DATA_DIR", str(SHARED / "data"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Where ns-3 is not installed, a test that ends on the refusal of ns-3 is skipped. Any other failure stands."""
+    report = yield
+    if report.failed and call.excinfo and is_refused_ns3("".join(traceback.format_exception(call.excinfo.value))):
+        report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1] or 0, "Skipped: needs ns-3")
+    return report

@@ -1,6 +1,7 @@
 """What several test files need."""
 
 import functools
+import importlib.util
 import io
 import os
 import runpy
@@ -13,12 +14,19 @@ import pytest
 
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.support.platforms import missing_ns3
 from gradwave.runs import simulation
 from gradwave.store.parts import read_part
 from gradwave.validation.cells import plain_cell
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
+HAS_NS3 = importlib.util.find_spec("ns") is not None
+needs_ns3 = pytest.mark.skipif(not HAS_NS3, reason="needs ns-3")
+
+
+def is_refused_ns3(text):
+    return not HAS_NS3 and str(missing_ns3()) in text
 
 
 def shared(name):
@@ -55,7 +63,7 @@ def simulate(repetition=0, **table):
 
 def command(*arguments, cwd=None, env=None, timeout=400):
     """The `gradwave` program, as a user runs it."""
-    return subprocess.run(
+    ended = subprocess.run(
         [sys.executable, "-m", "gradwave", *map(str, arguments)],
         cwd=cwd,
         env=os.environ | (env or {}),
@@ -63,6 +71,9 @@ def command(*arguments, cwd=None, env=None, timeout=400):
         text=True,
         timeout=timeout,
     )
+    if is_refused_ns3(ended.stderr):
+        pytest.skip("needs ns-3")
+    return ended
 
 
 @functools.cache

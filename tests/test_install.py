@@ -1,5 +1,6 @@
-"""The package as others get it: from a wheel, and from a git URL."""
+"""The package as others get it: from a wheel, from an sdist and from a git URL."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -8,9 +9,9 @@ import tomllib
 
 import pytest
 
-from support import ROOT
+from support import HAS_NS3, ROOT
 
-SOURCE_FILES = (".py", ".cc", ".h", ".toml", ".html", ".css", ".js", ".typed")
+SOURCE_FILES = (".py", ".cc", ".h", ".toml", ".html", ".css", ".js", ".typed", ".csv")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 LOWEST_EXTRAS = ("cluster", "gymnasium", "tensorboard")
@@ -43,28 +44,39 @@ def repository(tmp_path_factory):
 
 def files_in(package):
     walked = (os.path.join(folder, name) for folder, _, names in os.walk(package, followlinks=True) for name in names)  # noqa: PTH118
-    return {os.path.relpath(path, package) for path in walked if path.endswith(SOURCE_FILES)}
+    return {
+        os.path.relpath(path, package)
+        for path in walked
+        if path.endswith(SOURCE_FILES) and "/engine/tests/" not in path
+    }
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_install_outside_the_checkout_is_whole_and_trains_over_ns3(repository, tmp_path, route):
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("route", ["git", *(pytest.param(name, marks=pytest.mark.long) for name in ("wheel", "sdist"))])
+def test_an_install_outside_the_checkout_is_whole_and_runs_the_demo_on_both_engines(repository, tmp_path, route):
     source = f"git+{repository.as_uri()}"
     if route == "wheel":
         pip("wheel", repository, "--wheel-dir", tmp_path)
         [source] = tmp_path.glob("*.whl")
+    if route == "sdist":
+        script = "import sys, scikit_build_core.build as backend; backend.build_sdist(sys.argv[1])"
+        subprocess.run([sys.executable, "-c", script, tmp_path], cwd=repository, check=True)
+        [source] = tmp_path.glob("*.tar.gz")
     site = tmp_path / "site"
     pip("install", source, "--target", site)
     assert files_in(site / "gradwave") == files_in(ROOT / "src/gradwave")
 
     # A user's own module of this name must shadow nothing.
     (tmp_path / "training.py").write_text("raise SystemExit('shadowed')")
-    script = (
-        "import gradwave; print(gradwave.__file__);"
-        "print(gradwave.run({'task.classes': [3, 8], 'stop.rounds': 2}).runs.updates[0])"
-    )
     environment = os.environ | {"PYTHONPATH": str(site)}
-    said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
-    assert said.splitlines() == [str(site / "gradwave/__init__.py"), "2"]
+
+    def python(*arguments):
+        return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
+
+    assert python("-c", "import gradwave._engine as own; print(own.__file__)").startswith(str(site))
+    demo = ("-m", "gradwave", "run", "demo", "--no-plot", "--json", "--set", "repetitions=1", "--set", "stop.rounds=2")
+    for engine in ("fast", "ns3") if HAS_NS3 else ("fast",):
+        assert json.loads(python(*demo, "--set", f"network.engine={engine}"))[0]["updates"] == 2
     assert (site / "bin/gradwave").exists()
 
 

@@ -1,4 +1,4 @@
-"""Machines that cannot have ns-3 or cppyy, and those that lack what the install needs."""
+"""Machines that cannot have ns-3, and those that lack what the install needs."""
 
 import importlib.metadata
 import importlib.util
@@ -47,24 +47,22 @@ def test_what_is_declared_and_what_is_refused_agree(uninstalled, monkeypatch, sy
         there.setattr(sys, "platform", system)
         there.setattr(sys, "version_info", (3, minor))
         there.setattr(platform, "machine", lambda: machine)
-        with pytest.raises(GradwaveError) as cppyy:
-            platforms.require_cppyy()
-        errors = {"ns3": platforms.missing_ns3(), "cppyy": cppyy.value}
-    installable = {name for name, error in errors.items() if "pip install" in str(error)}
-    assert wanted == installable == MACHINES[system, machine, minor]
+        installable = "pip install" in str(platforms.missing_ns3())
+    assert wanted == MACHINES[system, machine, minor]
+    assert installable == bool(wanted)
 
 
 def test_on_arm_the_networks_that_a_refusal_names_run(uninstalled, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    monkeypatch.setenv("CXX", "no-such-compiler")
     table = {"workers": {"count": 2}, "stop": {"rounds": 1}}
-    for network in ({"kind": "wifi"}, {"kind": "wifi", "engine": "fast"}, {"kind": "fading"}):
-        with pytest.raises(GradwaveError, match=r'x86-64, and this is .*aarch64.*"links", or "fading"'):
+    for network in ({"kind": "wifi"}, {"kind": "fading"}):
+        with pytest.raises(GradwaveError, match=r'x86-64, and this is .*aarch64.*network.engine = "fast"'):
             simulate(network=network, **table)
-    for network in ({"kind": "links"}, {"kind": "fading", "engine": "fast"}):
+    for network in ({"kind": "links"}, {"kind": "wifi", "engine": "fast"}, {"kind": "fading", "engine": "fast"}):
         assert simulate(network=network, **table).run.rounds == 1
 
 
-@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="nothing is compiled here")
 def test_missing_system_packages_are_named_before_anything_is_installed(monkeypatch, tmp_path):
     command = [sys.executable, ROOT / "tools/install.py", tmp_path / "venv"]
     ended = subprocess.run(command, env=os.environ | {"CXX": "no-such-compiler"}, capture_output=True, text=True)

@@ -1,7 +1,7 @@
 """Makes a virtual environment, and installs this checkout into it with the tested versions. The Makefile runs it.
 
 pip alone gives the same result, but compiles the parts of cppyy one after another, one of them twice, before it
-installs anything else. Here they are compiled once, while the other packages are installed.
+installs anything else. Here they and the engine are compiled once, while the other packages are installed.
 """
 
 import argparse
@@ -20,9 +20,11 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-HAS_CPPYY = sys.platform == "linux" and platform.machine() == "x86_64"
+HAS_CPPYY = sys.platform == "linux" and platform.machine() == "x86_64" and sys.version_info < (3, 14)
 """As pyproject.toml says."""
 PROGRESS_INTERVAL_S = 20
+IN_PLACE = ("--no-build-isolation", "--config-settings=wheel.cmake=false", "--editable")
+"""The environment only points to the checkout, where `make engine` keeps the engine."""
 
 
 def missing_tools() -> list[str]:
@@ -30,10 +32,10 @@ def missing_tools() -> list[str]:
     python, missing = f"python3.{sys.version_info.minor}", []
     if not importlib.util.find_spec("ensurepip"):
         missing.append(f"Python's venv module (Debian, Ubuntu: apt install {python}-venv)")
-    if HAS_CPPYY and not Path(sysconfig.get_path("include"), "Python.h").is_file():
+    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
         missing.append(f"Python.h (Debian, Ubuntu: apt install {python}-dev; Fedora: dnf install python3-devel)")
-    if HAS_CPPYY and not shutil.which(shlex.split(os.environ.get("CXX") or "g++")[0]):
-        missing.append("a C++ compiler (Debian, Ubuntu: apt install g++; Fedora: dnf install gcc-c++)")
+    if not shutil.which(shlex.split(os.environ.get("CXX") or "c++")[0]):
+        missing.append("a C++ compiler (apt install g++, dnf install gcc-c++, or on macOS xcode-select --install)")
     return missing
 
 
@@ -75,7 +77,8 @@ def main() -> None:
     options = parser.parse_args()
     if missing := missing_tools():
         sys.exit("\n  ".join(["Before gradwave can be installed, this machine needs:", *missing]))
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    project = declared["project"]
     needed = [name for name in project["dependencies"] if not name.startswith(("ns3", "cppyy"))]
     needed += [name for extra in options.extras for name in project["optional-dependencies"][extra]]
 
@@ -87,15 +90,27 @@ def main() -> None:
         installer.run({"making the environment": [sys.executable, "-m", "venv", options.venv]})
     if options.torch_index:
         installer.run({"installing torch": installer.install("--no-deps", "--index-url", options.torch_index, "torch")})
+    compiles_cppyy = HAS_CPPYY and not any(options.venv.glob("lib/*/site-packages/cppyy"))
+    tools = [*declared["build-system"]["requires"], "cmake", "ninja"]
+    tools += ["cppyy-cling", "setuptools>=77"] if compiles_cppyy else []
+    installer.run({"installing the build tools": installer.install(*tools)})
+    shutil.rmtree(ROOT / "build/engine", ignore_errors=True)  # It may be of another Python or another nanobind.
     with tempfile.TemporaryDirectory() as wheels:
         steps = {"installing the libraries": installer.install(*needed)}
-        if HAS_CPPYY and not any(options.venv.glob("lib/*/site-packages/cppyy")):
-            installer.run({"installing what cppyy is built with": installer.install("cppyy-cling", "setuptools>=77")})
+        steps["compiling the engine"] = [
+            "make",
+            "--silent",
+            "--directory",
+            ROOT,
+            f"VENV={options.venv.absolute()}",
+            "engine",
+        ]
+        if compiles_cppyy:
             build = ("wheel", "--no-deps", "--no-build-isolation", "--use-pep517", "--wheel-dir", wheels)
             steps["compiling cppyy"] = installer.pip(*build, "CPyCppyy", "cppyy-backend", "cppyy")
         installer.run(steps)
         target = f"{ROOT}[{','.join(options.extras)}]" if options.extras else ROOT
-        installer.run({"installing gradwave": installer.install(*Path(wheels).iterdir(), "--editable", target)})
+        installer.run({"installing gradwave": installer.install(*Path(wheels).iterdir(), *IN_PLACE, target)})
     installer.say("Installed.")
 
 

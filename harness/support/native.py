@@ -1,4 +1,4 @@
-"""Compiles C++ on first use, caches it by content, and loads it through cppyy."""
+"""Compiles a bridge to ns-3 on first use, caches it by content, and loads it through cppyy."""
 
 import functools
 import hashlib
@@ -17,7 +17,6 @@ import filelock
 
 from gradwave.harness.support.errors import GradwaveError
 from gradwave.harness.support.files import cache_folder, file_digest
-from gradwave.harness.support.platforms import require_cppyy
 from gradwave.harness.support.signals import die_with, keeping_crash_handlers
 
 _FLAGS = ("-std=c++20", "-O2", "-shared", "-fPIC", "-fno-semantic-interposition")
@@ -114,7 +113,6 @@ def _compile(library: Library, folder: Path) -> Path:
 @functools.cache
 def load(library: Library) -> Any:
     """The C++ namespace `gradwave`, with the library's interface in it."""
-    require_cppyy()
     path = build(library)
     try:
         with keeping_crash_handlers():

@@ -1,7 +1,7 @@
 """`gradwave doctor`."""
 
-import contextlib
 import os
+import pkgutil
 import shlex
 from collections.abc import Callable
 from functools import partial
@@ -12,27 +12,29 @@ from gradwave.harness.support.errors import GradwaveError
 
 _TRIAL = {"workers": {"count": 2}, "task": {"dataset": "digits"}, "stop": {"rounds": 1}}
 _NETWORKS = {
-    "links": ({"kind": "links"}, None),
-    "fading, fast": ({"kind": "fading", "engine": "fast"}, None),
-    "wifi, fast": ({"kind": "wifi", "engine": "fast"}, None),
-    "wifi, ns-3": ({"kind": "wifi"}, "ns-3"),
-    "fading, ns-3": ({"kind": "fading"}, "ns-3"),
+    "links": {"kind": "links"},
+    "fading, fast": {"kind": "fading", "engine": "fast"},
+    "wifi, fast": {"kind": "wifi", "engine": "fast"},
 }
-"""Each with the tool that it cannot do without."""
+_NS3_NETWORKS = {"wifi, ns-3": {"kind": "wifi"}, "fading, ns-3": {"kind": "fading"}}
+_BRIDGES = ("wifi", "fading", "ip")
 
 
 def doctor() -> None:
     """Check this machine, compile what gradwave needs, and train for a round on each network that it can have."""
-    tools = {"platform": _platform, "compiler": _compiler, "cppyy": _cppyy, "ns-3": _ns3, "torch": _torch}
-    found = {name: _outcome(name, check) for name, check in (tools | {"folders": _folders}).items()}
+    tools = {"platform": _platform, "engine": _engine, "torch": _torch, "folders": _folders, "ns-3": _ns3}
+    found = {name: _outcome(name, check) for name, check in tools.items()}
+    if has_ns3 := found["ns-3"] == "ok":
+        found["compiler"] = _outcome("compiler", _compiler)
     # With a tool broken, each network would only repeat its message.
     if "FAILED" not in found.values():
-        for name, (network, tool) in _NETWORKS.items():
-            if tool is None or found[tool] == "ok":
-                found[name] = _outcome(name, partial(_train, network))
+        for name, network in (_NETWORKS | (_NS3_NETWORKS if has_ns3 else {})).items():
+            found[name] = _outcome(name, partial(_train, network))
+        if has_ns3:
+            found["ip, ns-3"] = _outcome("ip, ns-3", _compile_ip)
     if failed := [name for name, outcome in found.items() if outcome == "FAILED"]:
         raise GradwaveError(f"not ready: {', '.join(failed)}; the lines above say what to do")
-    print("Ready. Try: gradwave run demo" if found["ns-3"] == "ok" else "Ready for the networks above, without ns-3.")
+    print(f"Ready. Try: gradwave run demo{'' if has_ns3 else ' --set network.engine=fast'}")
 
 
 def _outcome(name: str, check: Callable[[], str]) -> str:
@@ -50,29 +52,33 @@ def _platform() -> str:
     return f"gradwave {installed('gradwave')}, {platforms.describe()}"
 
 
+def _engine() -> str:
+    from gradwave.harness.support.engine import engine
+
+    return f"built from the sources with the digest {engine().SOURCE_DIGEST[:16]}"
+
+
+def _bridge(name: str) -> Any:
+    return pkgutil.resolve_name(f"gradwave.ns3_scripts.{name}.network:library")()
+
+
 def _compiler() -> str:
     from gradwave.harness.support import native
     from gradwave.harness.support.files import cache_folder
-    from gradwave.ns3_scripts.fading import network as fading
-    from gradwave.ns3_scripts.wifi import network as wifi
 
     try:
         return shlex.join(native.compiler())
     except GradwaveError:
-        libraries = []
-        with contextlib.suppress(platforms.UnavailableError):
-            platforms.require_cppyy()
-            libraries += [wifi.library(), fading.library()]
-        if all(native.cached(library, cache_folder() / "lib") for library in libraries):
+        if all(native.cached(_bridge(name), cache_folder() / "lib") for name in _BRIDGES):
             return "none, but nothing is left to compile"
         raise
 
 
-def _cppyy() -> str:
-    from gradwave.store.versions import installed
+def _compile_ip() -> str:
+    from gradwave.harness.support import native
 
-    platforms.require_cppyy()
-    return installed("cppyy")
+    native.build(_bridge("ip"))
+    return "compiled; it runs with a scenario of your own"
 
 
 def _ns3() -> str:
@@ -80,7 +86,7 @@ def _ns3() -> str:
     from gradwave.store.versions import installed
 
     ns3_folder()
-    return installed("ns3")
+    return f"{installed('ns3')}, loaded by cppyy {installed('cppyy')}"
 
 
 def _torch() -> str:
