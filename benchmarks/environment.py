@@ -22,6 +22,7 @@ from gradwave.validation.cells import plain_cell
 ROUNDS, TURNS, TARGET = 400, 7, 2
 WINDOWED = {
     "task": {"classes": [3, 8]},
+    "workers": {"sample_time_s": 1e-6},
     "algorithm": {"window_s": 0.2},
     "messages": {"size_bytes": 1250},
     "network": plain_cell(engine="fast", downlink="instant", background_load=0.2),

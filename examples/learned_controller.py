@@ -31,6 +31,7 @@ TRAINING_SEED, SEARCH_SEED, TEST_SEED = 0, 100, 200
 def experiment(load, engine, iterations):
     return {
         "task": {"train": False},  # Every iteration uses all gradients, so the controller changes only the time.
+        "workers": {"sample_time_s": 1e-6},
         "algorithm": {"stale": "discard", "min_gradients": 10},
         "messages": {"size_bytes": 1250},
         "network": {

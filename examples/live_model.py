@@ -17,7 +17,7 @@ model = nn.Sequential(nn.Linear(2, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Linear
 results = gradwave.run(
     {
         "task": {"model": model, "dataset": (points, labels), "test_fraction": 0.25},
-        "workers": {"count": 5},
+        "workers": {"count": 5, "sample_time_s": 1e-6},
         "algorithm": {"kind": "fedavg", "optimizer": torch.optim.Adam, "learning_rate": 0.03},
         "network": {"rate_bps": 1e6, "transport": "udp"},
         "stop": {"time_s": 2},

@@ -4,6 +4,7 @@ import bisect
 import itertools
 import math
 
+from gradwave.harness.devices.work import Work, Workload
 from gradwave.harness.settings.profiles import DeviceState
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.settings.task import TaskSettings
@@ -59,9 +60,9 @@ class ChangingDevice:
     def state(self, round: int) -> DeviceState:
         return self.states[self.state_index(round)]
 
-    def sample_time_s(self, task: str | None) -> float:
+    def time_s(self, samples: float, task: str | None = None, work: Work | Workload | None = None) -> float:
         state = self.state(self.round)
-        return state.by_model.get(task or "", state.by_model.get(self._models[task], state.sample_time_s))
+        return samples * state.by_model.get(task or "", state.by_model.get(self._models[task], state.sample_time_s))
 
 
 def unprofiled_models(settings: RunSettings) -> list[str]:

@@ -1,12 +1,15 @@
 """All that an algorithm sees of the world: messages and time."""
 
+import bisect
 import heapq
+import math
 from collections.abc import Collection, Iterable
 from typing import Any, NoReturn, get_args
 
 import simpy
 
 from gradwave.harness.devices.speeds import Device
+from gradwave.harness.devices.work import Work, Workload
 from gradwave.harness.kernel.course import Course, Process
 from gradwave.harness.kernel.exchange import Exchange, Sent
 from gradwave.harness.kernel.messages import Message
@@ -146,16 +149,23 @@ class Node:
         if self._inbox.readers:
             self._inbox.expire(self._inbox.readers[0])
 
-    def compute(self, samples: float, halt_s: float | None = None, task: str | None = None) -> simpy.Event:
-        """Spend the device's time on so many samples. Yields how many were done, fewer if halted at `halt_s`."""
-        if not samples >= 0:
+    def compute(
+        self, samples: float, halt_s: float | None = None, task: str | None = None, work: Work | Workload | None = None
+    ) -> simpy.Event:
+        """Spend the device's time on so many samples. Yields how many were done, fewer if halted at `halt_s`.
+
+        Args:
+            work: What is done with them, from `Algorithm.workload`. By default the algorithm's usual training.
+        """
+        if not 0 <= samples < math.inf:
             raise InputError(f"algorithm.kind: compute() got {samples} samples; give 0 or more")
         now_ns = self._clock.now_ns
-        sample_time_s = self._device.sample_time_s(task)
-        duration_ns = to_ns(samples * sample_time_s)
+        duration_ns = to_ns(self._device.time_s(samples, task, work))
         if halt_s is not None and duration_ns and now_ns + duration_ns > to_ns(halt_s):
             duration_ns = max(0, to_ns(halt_s) - now_ns)
-            samples = int((duration_ns + 0.5) / NS_PER_S / sample_time_s)
+            samples = bisect.bisect(
+                range(1, math.ceil(samples)), duration_ns, key=lambda done: to_ns(self._device.time_s(done, task, work))
+            )
         self._computed_ns += duration_ns
         if now_ns > self._busy_until_ns:
             self._busy_since_ns = now_ns
@@ -165,6 +175,10 @@ class Node:
             heapq.heappop(ends_ns)
         heapq.heappush(ends_ns, now_ns + duration_ns)
         return self._clock.after(min(duration_ns, HORIZON_NS - now_ns), samples)
+
+    def time_to_compute_s(self, samples: float, task: str | None = None, work: Work | Workload | None = None) -> float:
+        """How long `compute` would take now."""
+        return self._device.time_s(samples, task, work)
 
     def sleep(self, seconds: float) -> simpy.Event:
         """Wait for so much simulated time."""

@@ -32,7 +32,7 @@ _SPINNING = f"{STEPS_WITHOUT_PROGRESS:,} events passed without a round"
 
 
 class Program(Protocol):
-    """An algorithm, as the runtime sees it."""
+    """An algorithm, as the runtime sees it. If its workers compute, it also has `workloads`: a `Workload` by task."""
 
     @property
     def learners(self) -> Mapping[str | None, Learner]:
@@ -52,7 +52,7 @@ class Runtime:
         self.recorder = Recorder(settings, program.learners)
         self.course = Course(self.clock, self.recorder)
         self.exchange = Exchange(settings, self.clock, network)
-        devices = build_devices(settings, seeds)
+        devices = build_devices(settings, seeds, getattr(program, "workloads", {}))
         self.downloads = Downloads(self.exchange, devices)
         self.nodes = [Node(id, self.workers, device, self.exchange, self.course) for id, device in enumerate(devices)]
         self.waited_for: list[int] = []

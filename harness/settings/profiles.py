@@ -2,13 +2,14 @@
 
 import json
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from gradwave.harness.settings.base import MAX_MESSAGE_BYTES, Section, Whole
-from gradwave.harness.settings.parse import parse
+from gradwave.harness.settings.parse import S, parse
 from gradwave.harness.support.errors import InputError, suggest
 
 MAX_FILE_BYTES = 1_000_000
@@ -59,18 +60,34 @@ def _jetson_nano() -> Profile:
 BUILT_IN = {"jetson-nano": _jetson_nano}
 
 
-def read_profile(source: str | dict[str, Any], folder: Path) -> Profile:
-    """A profile's file or table. A fault is a `ValueError`, which the caller's setting is put before."""
+_PARTS = {
+    "states": "it has no states of its own; give it as workers.hardware",
+    "prices_s": "it has no prices; give it as workers.sample_time_s, or run `gradwave profile` again",
+}
+"""The keys of a profile's two parts, each with what to do if the file has only the other."""
+
+
+def read_part_of_profile(schema: type[S], source: str | dict[str, Any], folder: Path, names: Iterable[str]) -> S:
+    """From a file or a table. A fault is a `ValueError`, which the caller's setting is put before.
+
+    Args:
+        names: The built-in choices, of which a text that is no file's name may be a misspelling.
+    """
     where = "" if isinstance(source, dict) else f"in {source}, "
+    table = source if isinstance(source, dict) else _read_table(source, folder, names)
+    own, other = _PARTS if "states" in schema.model_fields else reversed(_PARTS)
+    if other in table and own not in table:
+        raise ValueError(f"{where}{_PARTS[own]}")
+    others = {other, "station_cap_bps"} - schema.model_fields.keys() if other in table else set()
     try:
-        return parse(Profile, source if isinstance(source, dict) else _read_table(source, folder))
+        return parse(schema, {key: value for key, value in table.items() if key not in others})
     except InputError as error:
         raise ValueError(f"{where}{error}") from None
 
 
-def _read_table(source: str, folder: Path) -> dict[str, Any]:
-    if not source.endswith(".toml"):
-        raise ValueError(f"{source!r} is not a number or a profile; {suggest(source, BUILT_IN)} (or a .toml file)")
+def _read_table(source: str, folder: Path, names: Iterable[str]) -> dict[str, Any]:
+    if not source.lower().endswith(".toml"):
+        raise ValueError(f"{source!r} is not known; {suggest(source, names)} (or a profile, whose name ends in .toml)")
     try:
         path = folder / Path(source).expanduser()
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:

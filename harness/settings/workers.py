@@ -18,22 +18,40 @@ from gradwave.harness.settings.base import (
     spread,
 )
 from gradwave.harness.settings.capabilities import Need
-from gradwave.harness.settings.profiles import BUILT_IN, Profile, read_profile
+from gradwave.harness.settings.hardware import Hardware, board, read_hardware
+from gradwave.harness.settings.profiles import BUILT_IN, Profile, read_part_of_profile
 from gradwave.harness.support.errors import InputError
 
 MAX_WORKERS = 10_000
+
+
+def _folder(info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return folder
+
+
+def _hardware(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, list) and value:
+        return [read_hardware(entry, _folder(info)) for entry in value]
+    return read_hardware(value, _folder(info))
 
 
 def _speed(value: Any, info: ValidationInfo) -> Any:
     """A profile's file is read here, so the stored settings hold its content."""
     if isinstance(value, Profile) or (isinstance(value, str) and value in BUILT_IN):
         return value
-    if isinstance(value, str) or (isinstance(value, dict) and "states" in value):
-        return read_profile(value, (info.context or {}).get("folder", Path.cwd()))
+    if isinstance(value, str) or (isinstance(value, dict) and value.keys() & {"states", "prices_s"}):
+        return read_part_of_profile(Profile, value, _folder(info), BUILT_IN)
     return spread(0, 1e6).func(value)  # type: ignore[call-arg]
 
 
-_AS_TABLE = PlainSerializer(lambda value: value.model_dump() if isinstance(value, Profile) else value)
+def _as_tables(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_tables, value))
+    return value.model_dump(exclude_none=True) if isinstance(value, Section) else value
+
+
+_AS_TABLE = PlainSerializer(_as_tables)
 
 
 class Absence(Section):
@@ -48,8 +66,12 @@ class Absence(Section):
 class WorkersSettings(Section):
     count: Annotated[Count, Field(le=MAX_WORKERS)] = 10
     """How many workers there are, besides the server."""
-    sample_time_s: Annotated[PerWorker | str | Profile, PlainValidator(_speed), _AS_TABLE] = 1e-6
-    """The time to process one sample once: a number, a list, `{from, to}`, `"jetson-nano"`, or a profile's file."""
+    hardware: Annotated[str | Hardware | list[str | Hardware], PlainValidator(_hardware), _AS_TABLE] = "generic"
+    """What the workers compute on: `generic` (a Raspberry Pi 5's processor, with no cap on the radio),
+    `raspberry-pi-4`, `raspberry-pi-5`, `jetson-nano`, a profile's file, or a list of these, repeated over them."""
+    sample_time_s: Annotated[PerWorker | str | Profile, PlainValidator(_speed), _AS_TABLE] | None = None
+    """The time to process one sample once, in place of the hardware's speed: a number, a list, `{from, to}`,
+    `"jetson-nano"`, or a profile's file."""
     state_heat: Annotated[float, Field(ge=1e-9, le=1e9)] = 0.5
     """The softmax temperature with which a worker draws its state from a device profile. At a low value it is nearly
     always in its favourite state, and at a high value all states are equally likely."""
@@ -85,11 +107,16 @@ class WorkersSettings(Section):
         return BUILT_IN[speed]() if isinstance(speed, str) else speed if isinstance(speed, Profile) else None
 
     @property
-    def sample_times_s(self) -> list[float]:
-        """Each worker's steady speed, for the formulas and devices that need one."""
-        if isinstance(self.sample_time_s, str | Profile):
-            raise InputError("workers.sample_time_s: a profile's speed changes by round; give numbers here")
-        return per_worker(self.sample_time_s, self.count)
+    def boards(self) -> list[Hardware]:
+        """Each worker's hardware."""
+        given = self.hardware if isinstance(self.hardware, list) else [self.hardware]
+        boards = [board(entry) if isinstance(entry, str) else entry for entry in given]
+        return [boards[worker % len(boards)] for worker in range(self.count)]
+
+    @property
+    def station_caps_bps(self) -> list[float | None]:
+        """The most goodput that each worker's hardware reaches over Wi-Fi, where that has been measured."""
+        return [hardware.station_cap_bps for hardware in self.boards]
 
     @cached_property
     def compute_powers_w(self) -> list[float]:

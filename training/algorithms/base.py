@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor
 
+from gradwave.harness.devices.work import Workload
 from gradwave.harness.kernel.exchange import Sent
 from gradwave.harness.kernel.messages import Message
 from gradwave.harness.kernel.node import Node, Process
@@ -21,6 +22,7 @@ from gradwave.training.compression.codecs import WHOLE, Encoded
 from gradwave.training.compression.compressor import Compressor, ModelCompressor, ModelDifferences
 from gradwave.training.execution.local import train_locally
 from gradwave.training.execution.optimizers import PlainSgd
+from gradwave.training.hardware.workload import training_of
 from gradwave.training.tasks.build import build_task
 
 __all__ = ["Algorithm", "Update", "build_own", "mean_loss"]
@@ -53,6 +55,8 @@ class Algorithm:
         self.model_bytes, self.model_size = self._update_compressor.model_bytes, self.task.layout.count
         rule = settings.algorithm if isinstance(settings.algorithm, AggregationSettings) else AggregationSettings()
         self._aggregate = build_aggregate(rule, self.task.initial)
+        self._workloads: dict[Hashable, Workload] = {}
+        self.workloads: dict[str | None, Workload] = {None: self.workload()}
 
     def server(self, node: Node) -> Process:
         raise InputError(f"algorithm.kind: {type(self).__name__} needs a method server(self, node)")
@@ -153,6 +157,36 @@ class Algorithm:
             sample_losses=sample_losses,
         )
         return loss, task.layout.difference(trained, weights)
+
+    def workload(
+        self,
+        *,
+        batch_size: int | None = 32,
+        optimizer: Callable[..., Any] | None = None,
+        proximal_weight: float = 0.0,
+        kind: Literal["training", "gradient", "evaluation"] = "training",
+    ) -> Workload:
+        """What a worker does with its samples, for `node.compute(samples, work=...)`. The defaults are `train`'s.
+
+        Args:
+            batch_size: With None, all of the worker's samples at once.
+            kind: `gradient` takes no steps, and `evaluation` has forward passes alone.
+        """
+        if kind not in ("training", "gradient", "evaluation") or not (batch_size is None or batch_size >= 1):
+            raise InputError(
+                "algorithm.kind: workload() takes a batch_size of 1 or more, and the kind training, gradient or "
+                f"evaluation; it got {batch_size} and {kind!r}"
+            )
+        if (key := (batch_size, optimizer, bool(proximal_weight), kind)) not in self._workloads:
+            self._workloads[key] = training_of(
+                self.task,
+                self.settings.task,
+                batch_size=batch_size,
+                optimizer=(optimizer or functools.partial(PlainSgd, lr=0.0)) if kind == "training" else None,
+                is_proximal=bool(proximal_weight),
+                evaluates=kind == "evaluation",
+            )
+        return self._workloads[key]
 
     def _share(self, node: Node, weights: Tensor, to: int | Iterable[int], round: int) -> Sent:
         """`send_model` without its copy, for algorithms that never change weights in place."""

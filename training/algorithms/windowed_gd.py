@@ -29,6 +29,7 @@ class WindowedGd(Algorithm):
     def __init__(self, own: WindowedGdSettings, settings: RunSettings, seeds: Seeds) -> None:
         super().__init__(settings, seeds)
         self._own = own
+        self.workloads[None] = self.workload(batch_size=None, kind="gradient")
         self._schedule = build_schedule(own.schedule, settings.stop)
         self._computed: dict[tuple[int, int], tuple[float, Tensor]] = {}
         self._uploads: dict[int, tuple[int, Sent]] = {}

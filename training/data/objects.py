@@ -150,7 +150,9 @@ def _examples(part: Any, label: str | int | None, collate: Collate | None) -> Ex
         return Examples(_inputs(pair[0]), _labels(pair[1]))
     dataset = _as_dataset(part)
     items = _Items(dataset, label, collate)
-    return Examples(LazyInputs(items.batch, torch.arange(len(dataset))), items.first_labels())
+    return Examples(
+        LazyInputs(items.batch, torch.arange(len(dataset)), is_collated=bool(collate)), items.first_labels()
+    )
 
 
 def _tensor_pair(part: Any, collate: Collate | None) -> Any:

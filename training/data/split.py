@@ -22,11 +22,13 @@ class LazyInputs:
         read: Gives the inputs and labels at some positions. Both come from one reading of each item, since an
             augmentation may change them together. Labels are an array, unless they have a structure of their own.
         encode: Turns an array of labels into targets.
+        is_collated: Whether the user's function makes the batches, so that examples may differ in length.
     """
 
     read: Callable[[list[int]], tuple[Any, Any]]
     positions: torch.Tensor
     encode: Encode = np.asarray
+    is_collated: bool = False
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -1,7 +1,7 @@
 """Settings of CoCoA, as Song and Kountouris run it."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, PlainValidator
 
@@ -106,3 +106,12 @@ def given_sizes(run: CommonSettings) -> list[int] | None:
     if partition == "iid" and samples is not None:
         return [samples // count + (worker < samples % count) for worker in range(count)]
     return None
+
+
+Run = TypeVar("Run", bound=CommonSettings)
+
+
+def with_all_data(run: Run, workers: int) -> Run:
+    """To learn the size of an example, where a run that trains nothing may ask for more of them than there are."""
+    task = run.task.model_copy(update={"samples": None, "partition": "iid"})
+    return run.model_copy(update={"task": task, "workers": run.workers.model_copy(update={"count": workers})})

@@ -9,7 +9,7 @@ from gradwave.harness.settings.base import Section
 from gradwave.harness.settings.kinds import KINDS, schema_of
 from gradwave.harness.support.errors import InputError, suggest
 
-_WHOLE_VALUES = ("partition", "dataset", "sample_time_s")
+_WHOLE_VALUES = ("partition", "dataset", "sample_time_s", "hardware", "absences")
 """Keys whose table is one value in one of several forms, so that another replaces it."""
 
 

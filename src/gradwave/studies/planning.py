@@ -1,14 +1,18 @@
 """From an experiment to its plan. What the settings cannot tell is found by short runs on an instant network."""
 
 import dataclasses
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from gradwave.analysis.completion import Scenario, completion_time
 from gradwave.analysis.completion.from_settings import needs_data, planned_sections, scenario_of
 from gradwave.analysis.completion.plan import Plan
 from gradwave.harness.kernel.recorder import Row
+from gradwave.harness.settings.algorithms.cocoa import with_all_data
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.errors import InputError
+
+if TYPE_CHECKING:
+    from gradwave.store.results import Results
 
 Rounds = Literal["bound", "measured"] | int
 
@@ -20,9 +24,11 @@ def plan_for(settings: RunSettings, rounds: Rounds, max_workers: int) -> Plan:
     cocoa, _ = planned_sections(settings)
     if rounds == "bound" and cocoa.lacks_bound:
         raise InputError(f"--rounds: the bound does not hold with {cocoa.lacks_bound}; add --rounds measured")
+    if settings.workers.sample_time_s is None:
+        settings = _with_sample_times(settings)
     if needs_data(settings):
-        run, sizes = _probe(settings, settings.workers.count, {"rounds": 1}, train=False)
-        scenario = scenario_of(settings, sizes, run)
+        results = _probe(settings, settings.workers.count, {"rounds": 1}, train=False)
+        scenario = scenario_of(settings, results.workers["samples"].tolist(), results.runs.to_dict("records")[0])
     else:
         scenario = scenario_of(settings)
     if rounds == "measured":
@@ -30,6 +36,16 @@ def plan_for(settings: RunSettings, rounds: Rounds, max_workers: int) -> Plan:
     elif rounds != "bound":
         scenario = dataclasses.replace(scenario, measured_rounds=rounds)
     return Plan.of(scenario, max_workers)
+
+
+def _with_sample_times(settings: RunSettings) -> RunSettings:
+    """The hardware's, from one round with a worker on each kind."""
+    workers, hardware = settings.workers, settings.workers.hardware
+    kinds = len(hardware) if isinstance(hardware, list) else 1
+    table = _probe(with_all_data(settings, kinds), kinds, {"rounds": 1}, train=False).workers
+    times_s = (table["compute_s"] / table["samples"] * planned_sections(settings)[0].local_accuracy).tolist()
+    speed = times_s[0] if kinds == 1 else [times_s[worker % kinds] for worker in range(workers.count)]
+    return settings.model_copy(update={"workers": workers.model_copy(update={"sample_time_s": speed})})
 
 
 def _measure_rounds(settings: RunSettings, scenario: Scenario, max_workers: int) -> dict[int, float]:
@@ -49,7 +65,7 @@ def _measure_rounds(settings: RunSettings, scenario: Scenario, max_workers: int)
 
 
 def _rounds_to_gap(settings: RunSettings, count: int) -> int:
-    run, _ = _probe(settings, count, {"rule": "gap"}, train=True)
+    run = _probe(settings, count, {"rule": "gap"}, train=True).runs.to_dict("records")[0]
     if run["stop_reason"] != "gap":
         raise InputError(
             f"algorithm.gap: {count} workers were still at {run['gap']:.3g} after {run['rounds']:,} rounds; "
@@ -58,17 +74,15 @@ def _rounds_to_gap(settings: RunSettings, count: int) -> int:
     return int(run["rounds"])
 
 
-def _probe(settings: RunSettings, count: int, stop: Row, train: bool) -> tuple[Row, list[int]]:
-    """One run's row, and its workers' numbers of examples."""
+def _probe(settings: RunSettings, count: int, stop: Row, train: bool) -> "Results":
     from gradwave.studies.study import run
 
     stored = settings.stored()
     changes = {
         "task": stored["task"] | {"train": train},
-        "workers": {"count": count},
+        "workers": {"count": count, "hardware": stored["workers"]["hardware"]},
         "network": {"kind": "links"},
         "stop": stop,
         "measure": {"every": 0, "transfers": False},
     }
-    results = run(stored | changes, progress=False)
-    return results.runs.to_dict("records")[0], results.workers["samples"].tolist()
+    return run(stored | changes, progress=False)

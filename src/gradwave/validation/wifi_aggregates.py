@@ -49,7 +49,7 @@ def airtimes(jobs: int) -> list[Check]:
     }
     experiment = {
         "task": {"dataset": "digits", "train": False},
-        "workers": {"count": 1},
+        "workers": {"count": 1, "sample_time_s": 1e-6},
         "algorithm": {"kind": "fedavg"},
         "network": {"downlink": "instant"},
         "stop": {"rounds": 2},
@@ -84,7 +84,7 @@ def saturation(quick: bool, jobs: int) -> list[Check]:
         cases.append(
             {
                 "name": name,
-                "workers": {"count": stations},
+                "workers": {"count": stations, "sample_time_s": 1e-6},
                 "algorithm": {"window_s": time_s},
                 "network": _network(mode, access_point=True, phy="auto" if quick else "full"),
                 "stop": {"time_s": time_s},

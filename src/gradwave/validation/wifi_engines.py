@@ -29,7 +29,7 @@ Table = dict[str, Any]
 
 def _cell(workers: int, window_s: float, time_s: float, stale: str = "purge", **network: Any) -> Table:
     return {
-        "workers": {"count": workers},
+        "workers": {"count": workers, "sample_time_s": 1e-6},
         "algorithm": {"kind": "windowed_gd", "window_s": window_s, "stale": stale, "learning_rate": 0.02},
         "network": plain_cell(downlink="instant", **network),
         "stop": {"time_s": time_s},

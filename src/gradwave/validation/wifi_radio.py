@@ -117,7 +117,7 @@ def _probes(network: dict[str, Any], workers: int, window_s: float, windows: int
     """Each worker sends one small message at the start of each window."""
     return {
         "task": {"train": False},
-        "workers": {"count": workers},
+        "workers": {"count": workers, "sample_time_s": 1e-6},
         "algorithm": {"window_s": window_s, "close_early": False},
         "messages": {"size_bytes": 100},
         "network": plain_cell(**network, downlink="instant"),

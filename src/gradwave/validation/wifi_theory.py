@@ -46,7 +46,7 @@ class Saturated:
         controller = {"kind": "constant", "persistence": self.persistence} if self.persistence else {"kind": "none"}
         return {
             "name": self.name,
-            "workers": {"count": self.stations},
+            "workers": {"count": self.stations, "sample_time_s": 1e-6},
             "algorithm": {"window_s": time_s},
             "network": network | self.network,
             "controller": controller,

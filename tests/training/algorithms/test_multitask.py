@@ -244,7 +244,8 @@ def test_the_benchmark_measures_each_link_and_leaves_out_a_worker_that_it_cannot
     )
     assert "benchmark lost their messages: workers 2." in result.run.notes
     assert result.workers.samples.tolist() == [300, 0, 300]
-    links = multitask(workers={"count": 2}, network={"kind": "links", "rate_bps": [1e5, 1e6]}, stop={"rounds": 1})
+    steady = {"count": 2, "sample_time_s": 1e-6}
+    links = multitask(workers=steady, network={"kind": "links", "rate_bps": [1e5, 1e6]}, stop={"rounds": 1})
     assert updates(links).training_time_s.tolist() == pytest.approx(updates(links).predicted_s.tolist(), rel=1e-6)
 
 

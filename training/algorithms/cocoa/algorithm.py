@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import simpy
 
+from gradwave.harness.devices.work import Work
 from gradwave.harness.kernel.node import Node, Process
 from gradwave.harness.kernel.recorder import Untrained
 from gradwave.harness.networks.protocol import SERVER
-from gradwave.harness.settings.algorithms.cocoa import CocoaSettings, given_sizes
+from gradwave.harness.settings.algorithms.cocoa import CocoaSettings, given_sizes, with_all_data
 from gradwave.harness.settings.algorithms.cocoa_bound import unrounded_bound
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.errors import InputError
@@ -45,6 +46,11 @@ class Cocoa:
             self._sizes = [problem.samples(worker + 1) for worker in range(settings.workers.count)]
             self._example_bytes = _BYTES_PER_NUMBER * (problem.features + 1)
             model_bytes = _BYTES_PER_NUMBER * problem.initial.numel()
+        if settings.workers.sample_time_s is None:
+            values = (problem or _build_problem(with_all_data(settings, 1), own, seeds)).initial.numel()
+            # A step of coordinate ascent is one inner product with the model, and one scaled addition to it.
+            step = Work(matmul_flops=4 * values, written_bytes=_BYTES_PER_NUMBER * values)
+            self.workloads = {None: lambda worker, samples: step * samples}
         self._model_bytes = settings.messages.size_bytes or model_bytes
         self._model_packets = 1 if self._slot_bytes and not settings.messages.size_bytes else None
         self._bound = self._find_bound(problem)

@@ -14,6 +14,7 @@ from gradwave.harness.support.seeds import Seeds
 from gradwave.training.algorithms.base import Algorithm
 from gradwave.training.execution.optimizers import MakeOptimizer, choose_optimizer, scaled
 from gradwave.training.execution.schedules import build_schedule
+from gradwave.training.hardware.workload import untried_optimizer
 
 
 class LocalTraining(Algorithm):
@@ -24,6 +25,10 @@ class LocalTraining(Algorithm):
         self._local = own
         self._optimizer = self._choose_optimizer() if self.task.trains else None
         self._schedule = build_schedule(own.schedule, settings.stop)
+        optimizer = self._optimizer or untried_optimizer(own.optimizer, own.optimizer_options, own.learning_rate)
+        self.workloads[None] = self.workload(
+            batch_size=own.batch_size, optimizer=optimizer, proximal_weight=own.proximal_weight
+        )
 
     def work_samples(self, worker: int) -> int:
         return self._local.epochs * self.task.samples(worker)

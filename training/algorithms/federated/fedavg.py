@@ -6,6 +6,7 @@ FedProx (Li et al., 2020, Algorithm 2) is the same with a proximal term and a li
 import itertools
 from dataclasses import dataclass, field
 
+from gradwave.harness.devices.speeds import build_devices
 from gradwave.harness.kernel.exchange import Sent
 from gradwave.harness.kernel.messages import Message
 from gradwave.harness.kernel.node import Node, Process
@@ -44,10 +45,10 @@ class FedAvg(Federated):
         self._own = own
         self._server_optimizer = ServerOptimizer(own, self.task)
         # A profile's speed changes from round to round, so such a worker has none to declare.
-        declared_s = [0.0] * settings.workers.count if settings.workers.profile else settings.workers.sample_times_s
+        devices, is_steady = build_devices(settings, seeds, self.workloads)[1:], settings.workers.profile is None
         workers = [
-            Candidate(worker, self.task.samples(worker), self.work_samples(worker) * sample_time_s)
-            for worker, sample_time_s in enumerate(declared_s, 1)
+            Candidate(worker, self.task.samples(worker), device.time_s(self.work_samples(worker)) if is_steady else 0.0)
+            for worker, device in enumerate(devices, 1)
         ]
         is_instant = settings.network.can("instant downlink")
         sizes = 0 if is_instant else self._model_compressor.size_bytes(), self._update_compressor.size_bytes()

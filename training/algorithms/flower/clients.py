@@ -15,6 +15,7 @@ from gradwave.training.algorithms.flower.learner import AppLearner
 from gradwave.training.algorithms.flower.metrics import examples_in, metrics_of
 from gradwave.training.algorithms.flower.superlink import Request, SuperLink
 from gradwave.training.algorithms.flower.surroundings import Surroundings
+from gradwave.training.hardware.counting import Counter
 
 
 class Clients:
@@ -29,6 +30,7 @@ class Clients:
     ) -> None:
         self._app, self._own, self._run_config = app, own, run_config
         self._link, self._surroundings, self._learner = link, surroundings, learner
+        self._counter = Counter()
         self._succeeded: set[str] = set()
         self._errors: dict[str, Exception] = {}
         """By stage, the first that the ClientApp raised."""
@@ -57,7 +59,8 @@ class Clients:
             return
         slept_s = self._surroundings.enter_client(node.id, request.round)
         try:
-            reply = self._app(internals.copy_of(request.instruction), context)
+            with self._counter.counting(request.stage) as count:
+                reply = self._app(internals.copy_of(request.instruction), context)
             if not isinstance(reply, Message) or not reply.metadata.reply_to_message_id:
                 raise TypeError(f"the ClientApp returned {reply!r:.100}, not a Message with reply_to")
             reply = internals.copy_of(reply)
@@ -72,7 +75,7 @@ class Clients:
         if sum(slept_s):
             yield node.sleep(sum(slept_s))
         if examples:
-            yield node.compute(examples)
+            yield node.compute(examples, work=count.work)
         yield from self._link.answer(node, request, reply)
 
     def _report(self, node: Node, request: Request, error: Exception) -> None:

@@ -51,6 +51,7 @@ class Multitask:
         self._settings, self._own = settings, own
         self._jobs = [Job(task, own, settings, seeds) for task in settings.tasks or ()]
         self.learners: dict[str | None, Job] = {job.name: job for job in self._jobs}
+        self.workloads = {job.name: job.workload for job in self._jobs}
         self._weights = {job.name: job.initial for job in self._jobs}
         self._metrics: dict[str, list[dict[str, float]]] = {job.name: [] for job in self._jobs}
         bench = Benchmark(own, settings, seeds, self._jobs)

@@ -135,6 +135,7 @@ class _Trial:
 
     def __init__(self, jobs: Sequence[Job], shards: int) -> None:
         self.learners: dict[str | None, Learner] = {}
+        self.workloads = {job.name: job.workload for job in jobs}
         self._jobs, self._shards = jobs, shards
         self._data_bytes = round(shards * fmean(job.shard_bytes for job in jobs))
         self._model_bytes = round(fmean(job.model_bytes for job in jobs))

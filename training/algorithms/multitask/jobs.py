@@ -6,17 +6,21 @@ from collections import Counter
 import torch
 from torch import Tensor
 
+from gradwave.harness.devices.work import Workload
 from gradwave.harness.settings.algorithms.multitask import MultitaskSettings
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.settings.tasks import SharedTaskSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
+from gradwave.training.data import Data, Split
 from gradwave.training.execution.local import train_locally
-from gradwave.training.execution.optimizers import choose_optimizer
+from gradwave.training.execution.optimizers import MakeOptimizer, choose_optimizer
+from gradwave.training.hardware.workload import Training, training_of, untried_optimizer
 from gradwave.training.tasks.build import build_task
 from gradwave.training.tasks.layout import Layout
+from gradwave.training.tasks.losses import classification_loss
 from gradwave.training.tasks.models import build_model
-from gradwave.training.tasks.objective import size_bytes
+from gradwave.training.tasks.objective import Objective, size_bytes
 from gradwave.training.tasks.task import Task
 
 _BYTE_IMAGES = ("digits", "mnist", "fashion-mnist")
@@ -36,9 +40,13 @@ class Job:
         self.settings, self.name, self._algorithm = settings, settings.name, own
         self.assigned: Counter[int] = Counter()
         self._task: Task | None = None
+        optimizer = untried_optimizer(own.optimizer, own.optimizer_options, settings.learning_rate or own.learning_rate)
+        self.workload: Workload
         if _needs_no_files(settings):
             samples, sample_bytes = settings.samples or _MNIST_SAMPLES, torch.Size(_MNIST_SHAPE).numel() + 1
             model_bytes = _mnist_model_bytes(str(settings.model))
+            training = functools.cache(lambda: _mnist_training(str(settings.model), own.batch_size, optimizer))
+            self.workload = lambda worker, samples: training()(worker, samples)
         else:
             try:
                 self._task = task = build_task(settings, 1, seeds, run.measure)
@@ -50,6 +58,7 @@ class Job:
                 task.data.train.batch(slice(1)),
             )
             sample_bytes = example[0].numel() + 1 if settings.dataset in _BYTE_IMAGES else size_bytes(example)
+            self.workload = training_of(task, settings, is_shared=True, batch_size=own.batch_size, optimizer=optimizer)
             self._order = seeds.generator("shards").permutation(samples)
             if task.trains:
                 own = self._algorithm
@@ -112,3 +121,13 @@ def _needs_no_files(settings: SharedTaskSettings) -> bool:
 @functools.cache
 def _mnist_model_bytes(model: str) -> int:
     return Layout(build_model(model, _MNIST_SHAPE, _MNIST_CLASSES)).size_bytes
+
+
+def _mnist_training(model: str, batch_size: int, optimizer: MakeOptimizer) -> Workload:
+    """Blank images take as much work as any."""
+    blank = Split(torch.zeros(4, *_MNIST_SHAPE), torch.zeros(4, dtype=torch.long))
+    with torch.random.fork_rng([]):
+        objective = Objective(
+            build_model(model, _MNIST_SHAPE, _MNIST_CLASSES), torch.device("cpu"), classification_loss
+        )
+    return Training(objective, Data(blank, None, None), None, batch_size=batch_size, optimizer=optimizer)

@@ -85,7 +85,7 @@ class Planner:
             raise InputError(
                 "network: every worker lost messages in the benchmark; bring them in reach, or repair losses"
             )
-        devices = enumerate(build_devices(settings, seeds))
+        devices = enumerate(build_devices(settings, seeds, {}))
         self._changing = {id: device for id, device in devices if isinstance(device, ChangingDevice)}
         self._prices = (
             [draw_price(seeds, id) for id in range(1, count + 1)]

@@ -26,6 +26,7 @@ _MNIST = {"dataset": "mnist", "classes": [0, 1], "samples": 12_600, "bias": Fals
 _UNTRAINED = {"train": False}
 _COMMON: Table = {
     "workers.count": WORKERS,
+    "workers.sample_time_s": 1e-6,  # The paper leaves computing out.
     "messages.size_bytes": 1250,
     "network": plain_cell(
         standard="802.11b",
