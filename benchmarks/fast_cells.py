@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from baselines.rounds import Rounds
 
-from gradwave.harness.settings.networks.wifi_rates import LEGACY_PHYS, modes, widths_mhz
+from gradwave.harness.settings.networks.wifi_rates import LEGACY, modes, widths_mhz
 from gradwave.validation.cells import plain_cell
 
 Table = dict[str, Any]
@@ -56,7 +56,7 @@ def radio(standard: str, transport: str, mcs: int | None, mhz: int = 20, streams
     """With an access point, unless `more` says otherwise. `mcs` counts the standard's rates; None is ideal control."""
     name = f"802.11{standard}"
     rate = {"rate_control": "ideal"} if mcs is None else {"rate_bps": list(modes(name, mhz, streams))[mcs]}
-    width = {} if name in LEGACY_PHYS else {"channel_width_hz": mhz * 1e6, "spatial_streams": streams}
+    width = {} if name in LEGACY else {"channel_width_hz": mhz * 1e6, "spatial_streams": streams}
     return {"standard": name, "transport": transport, "access_point": True, **rate, **width, **more}
 
 
@@ -187,7 +187,7 @@ def drawn(seed: int) -> tuple[str, Cell]:
 
     standard, transport = pick("b", "a", "g", "n", "n", "ac", "ac", "ax", "ax", "ax"), pick("raw", "udp", "tcp", "tcp")
     name = f"802.11{standard}"
-    mhz, streams = pick(*widths_mhz(name)), 1 if name in LEGACY_PHYS else pick(1, 1, 2, 3, 4)
+    mhz, streams = pick(*widths_mhz(name)), 1 if name in LEGACY else pick(1, 1, 2, 3, 4)
     workers, kind = round(50 ** rng.random()), pick("co-located", "room", "room", "room", "hidden", "fading", "moving")
     # Constant rates are from the lower half, which reaches across the layout.
     mcs = pick(None, int(rng.integers(1, len(modes(name, mhz, streams)) // 2)))
@@ -200,7 +200,7 @@ def drawn(seed: int) -> tuple[str, Cell]:
         more["positions_m"] = [[0, 0], *(distances_m[:, None] * np.c_[np.cos(turns), np.sin(turns)]).round(2).tolist()]
         mcs = None if kind == "hidden" and mhz > 20 else mcs
     more |= {"fading": {"nakagami_m": pick(1, 2, 4)}, "moving": {"speed_mps": pick(1.4, 10)}}.get(kind, {})
-    cost = workers * (10 + workers) * (2 if transport == "tcp" else 1) * (3 if name in LEGACY_PHYS else 1)
+    cost = workers * (10 + workers) * (2 if transport == "tcp" else 1) * (3 if name in LEGACY else 1)
     affordable_bytes = 800 * MB / cost
     largest_bytes = max(10 * KB, min(5 * MB, affordable_bytes / 4))
     size_bytes = round(10 * KB * (largest_bytes / (10 * KB)) ** rng.random(), -3)

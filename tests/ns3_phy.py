@@ -1,15 +1,15 @@
 """ns-3's frame durations and error rates. Run this file to sample the fast engine's error curves from ns-3 again."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
 
-from gradwave.harness.networks.wifi.fast_modes import CURVES
+from gradwave.harness.support.engine import SOURCE
 from gradwave.harness.support.native import Library, load
 from gradwave.ns3_scripts.simulator.wheel import ns3_flags
 
 HERE = Path(__file__).resolve().parent
+TABLES = SOURCE / "phy/error_tables.h"
 
 
 def ns3_phy():
@@ -26,14 +26,17 @@ def sample(mode, bits):
     losses = np.array([1 - phy.SuccessChance(mode, width_mhz, 1, snr_db, bits) for snr_db in snrs_db])
     first = max(0, np.argmax(losses < hopeless) - 1)
     last = np.argmax(losses < 1e-10)
-    points = " ".join(f"{loss:.5g}" for loss in [*losses[first:last], 0])
-    return mode, bits, f"{phy.IdealThresholdDb(mode, width_mhz, 1):.4f}", f"{snrs_db[first]:g}", step_db, points
+    points = ", ".join(f"{loss:.5g}" for loss in [*losses[first:last], 0])
+    ideal_db = phy.IdealThresholdDb(mode, width_mhz, 1)
+    return f'{{"{mode}", {bits}, {ideal_db:.4f}, {snrs_db[first]:g}, {step_db}, {{{points}}}}},\n'
 
 
-if __name__ == "__main__":
+def tables():
     formulas = ("DsssRate1Mbps", "DsssRate2Mbps", "DsssRate5_5Mbps", "DsssRate11Mbps", "OfdmRate9Mbps")
     rows = [sample(f"VhtMcs{mcs}", 8 * size_bytes) for mcs in range(10) for size_bytes in (32, 1458)]
     rows += [sample(mode, 1) for mode in (*formulas, "HeMcs10", "HeMcs11")]
-    with CURVES.open("w") as file:
-        header = ("mode", "bits", "ideal_db", "first_db", "step_db", "losses")
-        csv.writer(file, lineterminator="\n").writerows([header, *rows])
+    return "".join([*TABLES.read_text().splitlines(keepends=True)[:2], *rows])
+
+
+if __name__ == "__main__":
+    TABLES.write_text(tables())

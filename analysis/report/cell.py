@@ -102,10 +102,8 @@ def _read(point: Series, repetition: int) -> _Run:
 
 def hidden_pairs(geometry: "Geometry") -> NDArray[np.intp]:
     """Rows of two nodes, of which one cannot hear the other, though both reach the centre of the other's cell."""
-    from gradwave.harness.networks.wifi.geometry import DETECTION_DBM
-
     nodes, centres = np.arange(len(geometry.roles)), np.array(geometry.centres)
-    reaches = geometry.received_dbm(nodes[:, None], nodes) >= DETECTION_DBM
+    reaches = geometry.received_dbm(nodes[:, None], nodes) >= geometry.sensitivity_dbm
     disturbed = ~reaches & reaches[nodes, centres][:, None] & reaches[:, centres].T
     return np.argwhere(np.triu(disturbed | disturbed.T, 1))
 

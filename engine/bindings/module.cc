@@ -1,6 +1,7 @@
 // `gradwave._engine`. One binding of a cell serves both engines, since the bridge to ns-3 hands over a `Cell` too.
 #include "cell.h"
 #include "fast_cell.h"
+#include "phy/radio.h"
 #include "records.h"
 
 #include <memory>
@@ -71,6 +72,13 @@ BindEnums(nb::module_& module)
         .value("dropped_queue", QUEUE_DROP)
         .value("cancelled", CANCELLED)
         .value("queued", QUEUED);
+    nb::enum_<Standard>(module, "Standard")
+        .value("802.11b", Standard::B)
+        .value("802.11a", Standard::A)
+        .value("802.11g", Standard::G)
+        .value("802.11n", Standard::N)
+        .value("802.11ac", Standard::AC)
+        .value("802.11ax", Standard::AX);
     nb::enum_<Status>(module, "Status")
         .value("delivered", Status::DELIVERED)
         .value("partial", Status::PARTIAL)
@@ -112,6 +120,9 @@ NB_MODULE(_engine, module)
     module.attr("SOURCE_DIGEST") = SOURCE_DIGEST;
     BindEnums(module);
     BindCell(module);
+    Bind<Radios>(module);
+    Bind<Rate>(module);
+    module.def("rates_of", &RatesOf);
     module.def("open_fast_cell", Opener(module, &OpenFastCell));
     module.def("adopt_cell",
                [](uintptr_t address) { return OpenCell{std::unique_ptr<Cell>(reinterpret_cast<Cell*>(address))}; });

@@ -3,6 +3,7 @@
 
 #include "cell.h"
 #include "draws.h"
+#include "packet_run.h"
 
 #include <map>
 #include <vector>
@@ -10,7 +11,6 @@
 namespace gradwave
 {
 
-constexpr int BROADCAST = -1;
 constexpr int NO_FLOW = -1;
 
 struct Link;

@@ -1,34 +1,12 @@
 // What the host and a MAC hand each other: packets of one size and one history, counted and never stored one by one.
 #pragma once
 
-#include <cstdint>
+#include "cell.h"
 
 namespace gradwave
 {
 
 constexpr int BROADCAST = -1;
-
-// EDCA's access categories, in rising priority.
-enum Category
-{
-    BACKGROUND,
-    BEST_EFFORT,
-    VIDEO,
-    VOICE,
-    CATEGORIES
-};
-
-// What became of a packet on one hop.
-enum Fate
-{
-    DELIVERED,
-    RETRY_LIMIT,
-    UNHEARD, // A broadcast that some listener missed.
-    QUEUE_DROP,
-    CANCELLED,
-    QUEUED,
-    FATES
-};
 
 // Who made a packet.
 enum class Origin : uint8_t

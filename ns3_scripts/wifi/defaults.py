@@ -1,10 +1,15 @@
 """The Wi-Fi settings, said in ns-3's attribute defaults, so that a user's `attributes` can override any of them."""
 
+import math
+
 from gradwave.harness.settings.networks.wifi import WifiSettings
-from gradwave.harness.settings.networks.wifi_rates import control_mode
+from gradwave.harness.settings.networks.wifi_rates import rates_of
 from gradwave.ns3_scripts.simulator.state import Defaults
 
 _SUPPLY_V = 3
+_CONSTANT = "ConstantRateWifiManager"
+_MU_EDCA = {"Bk": (15, 511, 1023), "Be": (8, 511, 1023), "Vi": (5, 31, 127), "Vo": (5, 31, 127)}
+"""The AIFSN, CWmin and CWmax of a station that has lately been triggered, as OpenWrt announces them."""
 
 
 def bridge_defaults(wifi: WifiSettings) -> Defaults:
@@ -15,7 +20,9 @@ def bridge_defaults(wifi: WifiSettings) -> Defaults:
 def _mac(wifi: WifiSettings) -> Defaults:
     # The bridge keeps the MAC's queue short, and nothing is to vanish from it.
     defaults: Defaults = {"WifiMacQueue::MaxSize": "100000p", "WifiMacQueue::MaxDelay": "1000000000s"}
-    defaults |= {f"WifiMac::{category}_MaxAmpduSize": wifi.aggregate_bytes for category in ("BK", "BE", "VI", "VO")}
+    for kind, size_bytes in (("Ampdu", wifi.aggregate_bytes), ("Amsdu", wifi.amsdu_bytes)):
+        if size_bytes is not None:
+            defaults |= {f"WifiMac::{category}_Max{kind}Size": size_bytes for category in ("BK", "BE", "VI", "VO")}
     return defaults | ({"WifiRemoteStationManager::RtsCtsThreshold": 0} if wifi.rts_cts else {})
 
 
@@ -52,30 +59,48 @@ def cell_defaults(wifi: WifiSettings) -> Defaults:
     }
     if isinstance(wifi.tx_power_dbm, float):
         defaults |= {f"WifiPhy::TxPower{end}": wifi.tx_power_dbm for end in ("Start", "End")}
-    if wifi.rate_bps:
-        defaults["ConstantRateWifiManager::DataMode"] = wifi.modes()[wifi.rate_bps]
-        defaults["ConstantRateWifiManager::ControlMode"] = control_mode(
-            wifi.standard, wifi.width_mhz, wifi.spatial_streams, wifi.rate_bps
-        )
     if wifi.nakagami_m:
         defaults |= {f"NakagamiPropagationLossModel::m{zone}": wifi.nakagami_m for zone in range(3)}
     if wifi.access_point:
         defaults["StaWifiMac::MaxMissedBeacons"] = 10**8  # A worker that leaves finds its association on return.
+    return defaults | _radio(wifi) | (_ofdma() if wifi.ofdma else {})
+
+
+def _radio(wifi: WifiSettings) -> Defaults:
+    radio = wifi.radio
+    # The spectrum PHY, which OFDMA needs, detects a frame by its power in the primary 20 MHz alone.
+    share_db = 10 * math.log10(wifi.width_mhz / 20) if wifi.ofdma else 0
+    defaults: Defaults = {
+        "ThresholdPreambleDetectionModel::MinimumRssi": radio.sensitivity_dbm - share_db,
+        "ThresholdPreambleDetectionModel::Threshold": radio.detection_db,
+    }
+    if wifi.rate_bps:  # Where links differ, only broadcasts go by this.
+        lowest_bps = min(wifi.link_rates_bps)
+        rate = min(reversed(rates_of(radio)), key=lambda rate: abs(rate.rate_bps - lowest_bps))
+        defaults |= {f"{_CONSTANT}::DataMode": rate.mode, f"{_CONSTANT}::ControlMode": rate.response}
     if wifi.aggregates:
         defaults |= {
-            "WifiPhy::ChannelSettings": f"{{0, {wifi.width_mhz}, BAND_5GHZ, 0}}",
-            "WifiPhy::Antennas": wifi.spatial_streams,
-            "WifiPhy::MaxSupportedTxSpatialStreams": wifi.spatial_streams,
-            "WifiPhy::MaxSupportedRxSpatialStreams": wifi.spatial_streams,
-            "HeConfiguration::GuardInterval": "800ns",
+            "WifiPhy::ChannelSettings": f"{{0, {wifi.width_mhz}, BAND_{wifi.band_name}GHZ, 0}}",
+            "WifiPhy::Antennas": radio.streams,
+            "WifiPhy::MaxSupportedTxSpatialStreams": radio.streams,
+            "WifiPhy::MaxSupportedRxSpatialStreams": radio.streams,
+            "HtConfiguration::ShortGuardIntervalSupported": radio.guard_ns == 400,
+            "HeConfiguration::GuardInterval": f"{max(800, radio.guard_ns)}ns",
         }
-    if wifi.ofdma:
-        defaults |= {
-            "RrMultiUserScheduler::NStations": 8,
-            "MultiUserScheduler::AccessReqInterval": "2ms",  # Or it would trigger uplinks only after a downlink.
-            # With polling, an access point that has nothing to send polls again and again, and never grants an uplink.
-            "RrMultiUserScheduler::EnableBsrp": False,
-            "QosFrameExchangeManager::SetQueueSize": True,
-            "WifiDefaultAckManager::DlMuAckSequenceType": "DL_MU_AGGREGATE_TF",
-        }
+    return defaults
+
+
+def _ofdma() -> Defaults:
+    defaults: Defaults = {
+        "RrMultiUserScheduler::NStations": 8,
+        "MultiUserScheduler::AccessReqInterval": "2ms",  # Or it would trigger uplinks only after a downlink.
+        # With polling, an access point that has nothing to send polls again and again, and never grants an uplink.
+        "RrMultiUserScheduler::EnableBsrp": False,
+        "QosFrameExchangeManager::SetQueueSize": True,
+        "WifiDefaultAckManager::DlMuAckSequenceType": "DL_MU_AGGREGATE_TF",
+    }
+    for category, parameters in _MU_EDCA.items():
+        for name, value in zip(("Aifsn", "CwMin", "CwMax"), parameters, strict=True):
+            defaults[f"HeConfiguration::Mu{category}{name}"] = value
+        defaults[f"HeConfiguration::{category}MuEdcaTimer"] = "2088960us"
     return defaults

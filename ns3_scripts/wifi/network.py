@@ -25,7 +25,6 @@ from gradwave.ns3_scripts.wifi.defaults import bridge_defaults, cell_defaults
 
 CPP = Path(__file__).resolve().parent / "cpp"
 _HOST_SOURCES = (SOURCE / "host/traffic.cc", SOURCE / "host/traffic_books.cc")
-_STANDARDS = ("802.11b", "802.11a", "802.11g", "802.11n", "802.11ac", "802.11ax")
 _RATE_MANAGERS = {
     "constant": "ConstantRate",
     "ideal": "Ideal",
@@ -130,7 +129,6 @@ class Ns3Wifi(CellNetwork):
 def _build_devices(native: Any, wifi: WifiSettings, geometry: Any, traffic: Any, has_absences: bool) -> int:
     layout = filled(
         native.LayoutSettings(),
-        standard=_STANDARDS.index(wifi.standard),
         ofdma=wifi.ofdma,
         lean=wifi.phy == "lean",
         listenersAlike=wifi.listeners_alike and not has_absences,
@@ -138,7 +136,9 @@ def _build_devices(native: Any, wifi: WifiSettings, geometry: Any, traffic: Any,
         ownPowers=not isinstance(wifi.tx_power_dbm, float),
     )
     manager = _RATE_MANAGERS[wifi.rate_control] + ("Ht" if wifi.rate_control == "minstrel" and wifi.aggregates else "")
-    return int(native.BuildDevices(layout, f"ns3::{manager}WifiManager", geometry.address, traffic.address))
+    radios = engine().Radios(nodes=wifi.radios(len(traffic.access_points)))
+    addresses = (radios.address, geometry.address, traffic.address)
+    return int(native.BuildDevices(layout, f"ns3::{manager}WifiManager", *addresses))
 
 
 def _run_scenario(ns: Any, cell: Cell, nodes: int, built: Callable[[], bool]) -> Any:

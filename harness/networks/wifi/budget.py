@@ -2,32 +2,35 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gradwave.harness.networks.wifi.geometry import DETECTION_DBM, Geometry
+from gradwave.harness.networks.wifi.geometry import Geometry
 from gradwave.harness.settings.networks.wifi import WifiSettings
-from gradwave.harness.settings.networks.wifi_rates import mcs_of
-
-# Where ns-3's error models give a bit error rate of 1e-6, which is what its ideal rate control asks for.
-_MCS_DB = (1.5, 4.5, 7.0, 10.4, 13.5, 17.9, 19.1, 20.8, 24.5, 25.9, 33.3, 35.2)
-_DSSS_DB = (-2.2, 2.5, 4.9, 8.0)
-_OFDM_DB = (_MCS_DB[0], 3.8, *_MCS_DB[1:7])
+from gradwave.harness.settings.networks.wifi_rates import rates_of
 
 
-def needed_snrs_db(wifi: WifiSettings) -> dict[float, float]:
-    """By rate, slowest first."""
-    if wifi.aggregates:
-        return {rate_bps: _MCS_DB[mcs_of(mode)] for rate_bps, mode in wifi.modes().items()}
-    return dict(zip(wifi.modes(), _DSSS_DB if wifi.standard == "802.11b" else _OFDM_DB, strict=True))
+def needed_snrs_db(radio: Any) -> dict[float, float]:
+    """By rate. Where several modes have one rate, it is that of the most streams."""
+    return {rate.rate_bps: rate.needs_db for rate in rates_of(radio)}
+
+
+def link_radio(*radios: Any) -> Any:
+    """A link has the modes of the lesser of its radios."""
+    return min(radios, key=lambda radio: (radio.streams, radio.rate_bps))
 
 
 def in_range(wifi: WifiSettings, geometry: Geometry, node: int, nodes: int) -> set[int]:
-    """Those of the first `nodes` with which it can exchange data directly, both ways, at the cell's lowest rate."""
-    needs_db, others = needed_snrs_db(wifi), np.arange(nodes)
-    least_dbm = max(DETECTION_DBM, geometry.noise_dbm + needs_db[wifi.rate_bps or min(needs_db)])
+    """Those of the first `nodes` with which it can exchange data directly, both ways, at the link's lowest rate."""
+    radios, others = wifi.radios(len(geometry.roles)), np.arange(nodes)
+    needs_db = {}
+    for other in set(radios):
+        by_rate = needed_snrs_db(radio := link_radio(radios[node], other))
+        needs_db[other] = by_rate[radio.rate_bps or min(by_rate)]
+    least_dbm = geometry.noise_dbm + np.array([needs_db[radio] for radio in radios[:nodes]])
     weaker_dbm = np.minimum(geometry.received_dbm(node, others), geometry.received_dbm(others, node))
-    return {node, *others[weaker_dbm >= least_dbm].tolist()}
+    return {node, *others[weaker_dbm >= np.maximum(geometry.sensitivity_dbm, least_dbm)].tolist()}
 
 
 @dataclass(frozen=True)
@@ -38,16 +41,25 @@ class Budget:
         power_dbm: Of the weaker direction, since acknowledgements come back.
         snr_db: At the receiver.
         needs_db: The SNR that each rate needs.
+        constant_bps: The link's rate; 0 under rate control.
     """
 
     power_dbm: float
     snr_db: float
     needs_db: dict[float, float]
+    sensitivity_dbm: float
+    constant_bps: float = 0
 
     @classmethod
-    def of(cls, geometry: Geometry, needs_db: dict[float, float], src: int, dst: int) -> "Budget":
+    def of(cls, geometry: Geometry, radio: Any, src: int, dst: int) -> "Budget":
         weaker_dbm = float(geometry.received_dbm([src, dst], [dst, src]).min())
-        return cls(weaker_dbm, float(geometry.snr_db(src, dst)), needs_db)
+        return cls(
+            weaker_dbm,
+            float(geometry.snr_db(src, dst)),
+            needed_snrs_db(radio),
+            geometry.sensitivity_dbm,
+            radio.rate_bps,
+        )
 
     @property
     def best_rate_bps(self) -> float:
@@ -59,12 +71,12 @@ class Budget:
         return self.needs_db[min(self.needs_db, key=lambda known_bps: abs(known_bps - rate_bps))]
 
     def margin_db(self, rate_bps: float) -> float:
-        return min(self.power_dbm - DETECTION_DBM, self.snr_db - self.need_db(rate_bps))
+        return min(self.power_dbm - self.sensitivity_dbm, self.snr_db - self.need_db(rate_bps))
 
     def outage(self, rate_bps: float, nakagami_m: float) -> float:
         """The chance that a fade takes more than the margin.
 
-        >>> round(Budget(power_dbm=-72, snr_db=22, needs_db={6e6: 1.5}).outage(6e6, nakagami_m=1), 4)
+        >>> round(Budget(-72, snr_db=22, needs_db={6e6: 1.5}, sensitivity_dbm=-82).outage(6e6, nakagami_m=1), 4)
         0.0952
         """
         from scipy.special import gammainc

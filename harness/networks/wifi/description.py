@@ -19,7 +19,7 @@ def traffic_settings(
     wifi: WifiSettings, settings: RunSettings, seeds: Seeds, geometry: Geometry, access_point: bool
 ) -> Any:
     """`access_point` says whether the cells have them, which for a user's scenario the settings do not."""
-    cpp, rate_bps = engine(), wifi.rate_bps or max(wifi.modes())
+    cpp, rate_bps = engine(), wifi.nominal_rate_bps
     flows = [
         cpp.FlowSettings(
             src=source.src,

@@ -7,14 +7,14 @@ import collections
 import math
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradwave.harness.networks.protocol import SERVER, Columns
-from gradwave.harness.networks.wifi.budget import Budget, needed_snrs_db
-from gradwave.harness.networks.wifi.geometry import DETECTION_DBM, Geometry
+from gradwave.harness.networks.wifi.budget import Budget, link_radio
+from gradwave.harness.networks.wifi.geometry import Geometry
 from gradwave.harness.settings.networks.wifi import RETRY_LIMIT, WifiSettings
 from gradwave.harness.support.naming import listed
 
@@ -102,7 +102,7 @@ class Diagnosis:
         return " to ".join(f"{self.geometry.roles[node]} {node}" for node in pair if node != SERVER)
 
     def _of_links(self) -> Iterator[_Finding]:
-        wifi, needs_db = self.wifi, needed_snrs_db(self.wifi)
+        wifi, radios = self.wifi, self.wifi.radios(len(self.geometry.roles))
         losses = collections.Counter[Pair]()
         for (src, dst), route in self.routes.items():
             relayed = wifi.access_point and SERVER not in (src, dst)
@@ -119,9 +119,8 @@ class Diagnosis:
             stranger = (max(pair), SERVER) in strangers and SERVER in pair
             if not (stranger or link.is_failing or wifi.rate_control in _LEARNERS):
                 continue
-            budget = Budget.of(self.geometry, needs_db, *pair) if knows_radio else None
-            if budget and wifi.ofdma:  # The spectrum PHY detects a frame by its power in the primary 20 MHz alone.
-                budget = replace(budget, power_dbm=budget.power_dbm - 10 * math.log10(wifi.width_mhz / 20))
+            radio = link_radio(*(radios[node] for node in pair))
+            budget = Budget.of(self.geometry, radio, *pair) if knows_radio else None
             if budget and not budget.best_rate_bps and not (self._nakagami_m and link.delivers):
                 yield self._out_of_reach(link, budget)
             elif stranger:
@@ -157,7 +156,7 @@ class Diagnosis:
 
     def _causes(self, link: "_Link", budget: Budget, senders: np.ndarray[Any, Any]) -> Iterator[_Finding]:
         wifi, best_bps = self.wifi, budget.best_rate_bps
-        rate_bps = wifi.rate_bps or link.rate_bps or min(budget.needs_db)
+        rate_bps = budget.constant_bps or link.rate_bps or min(budget.needs_db)
         snr = f"the SNR is {budget.snr_db:.1f} dB"
         if wifi.rate_control in _LEARNERS and link.attempts >= 3 * _FEW_ATTEMPTS and not self._nakagami_m:
             too_high = link.is_failing and rate_bps > best_bps
@@ -204,8 +203,10 @@ class Diagnosis:
         received_dbm = self.geometry.received_dbm
         others = senders[(senders != src) & (senders != dst)]
         # A receiver that has locked on to another frame misses this one, however strong it is.
-        disturbs = received_dbm(others, dst) > min(DETECTION_DBM, float(received_dbm(src, dst)) - need_db)
-        deaf = np.minimum(received_dbm(others, src), received_dbm(src, others)) < DETECTION_DBM
+        disturbs = received_dbm(others, dst) > min(
+            self.geometry.sensitivity_dbm, float(received_dbm(src, dst)) - need_db
+        )
+        deaf = np.minimum(received_dbm(others, src), received_dbm(src, others)) < self.geometry.sensitivity_dbm
         return int(np.sum(disturbs & deaf))
 
     def _unexplained(self, link: "_Link") -> _Finding:

@@ -17,8 +17,6 @@ from gradwave.harness.support.seeds import Seeds
 Role = Literal["server", "worker", "station", "neighbour", "neighbour_station"]
 Floats = NDArray[np.float64]
 
-DETECTION_DBM = -82.0
-"""A radio neither decodes nor defers to a frame that is weaker than this."""
 _NOISE_FIGURE_DB = 7.0
 
 
@@ -34,6 +32,7 @@ class Geometry:
         extra_loss_db: Of walls and shadowing, for each pair; None where there are neither.
         reference_loss_db: Over the first metre.
         noise_dbm: Over the width of the channel.
+        sensitivity_dbm: A radio neither decodes nor defers to a frame that is weaker than this.
     """
 
     roles: list[Role]
@@ -44,6 +43,7 @@ class Geometry:
     reference_loss_db: float
     exponent: float
     noise_dbm: float
+    sensitivity_dbm: float
 
     def distance_m(self, a: ArrayLike, b: ArrayLike) -> Floats:
         apart_m = self.positions_m[np.asarray(a)] - self.positions_m[np.asarray(b)]
@@ -85,6 +85,7 @@ def geometry_of(wifi: WifiSettings, workers: int, seeds: Seeds) -> Geometry:
         wifi.reference_loss_db,
         wifi.path_loss_exponent,
         noise_dbm(width_hz, _NOISE_FIGURE_DB),
+        wifi.detection_dbm,
     )
 
 

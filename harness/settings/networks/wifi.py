@@ -1,8 +1,7 @@
 """Settings of an 802.11 cell."""
 
-import math
 import re
-from typing import Annotated, Literal, cast, get_args
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -12,7 +11,6 @@ from gradwave.harness.settings.base import (
     Options,
     PerWorker,
     Section,
-    Whole,
     check_length,
     own,
     per_worker,
@@ -20,8 +18,6 @@ from gradwave.harness.settings.base import (
 )
 from gradwave.harness.settings.capabilities import Capability
 from gradwave.harness.settings.common import CommonSettings
-from gradwave.harness.settings.networks import wifi_rates
-from gradwave.harness.settings.networks.base import Attributes, NetworkSettings
 from gradwave.harness.settings.networks.places import check_positions, check_powers, points
 from gradwave.harness.settings.networks.wifi_parts import (
     MAX_ASSOCIATED,
@@ -32,26 +28,23 @@ from gradwave.harness.settings.networks.wifi_parts import (
     Pattern,
     Wall,
 )
+from gradwave.harness.settings.networks.wifi_radio import RADIO_KEYS, RadioSettings
+from gradwave.harness.settings.networks.wifi_radio import RETRY_LIMIT as RETRY_LIMIT
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.usercode.references import Reference
 
-Standard = Literal["802.11b", "802.11a", "802.11g", "802.11n", "802.11ac", "802.11ax"]
-
-RETRY_LIMIT = "ns3::WifiMac::FrameRetryLimit"
 MAX_LOAD = 100
 HEADER_BYTES = {"raw": 0, "udp": 28, "tcp": 80}
 """The most that a transport adds to a packet."""
 
-_NEWEST_STANDARD: dict[str, Standard] = {"aarf": "802.11g", "minstrel": "802.11ac"}
-"""For the rate controls that 802.11ax lacks."""
 _TX_POWER_DBM = 16.0
 _MAX_OBSTRUCTED_NODES = 5000
 """Walls and shadowing take memory for each pair of nodes."""
 _MAX_CORRELATED_M = 10
 
-_RADIO_KEYS = ("path_loss_exponent", "tx_power_dbm", "nakagami_m", "doppler_hz", "shadowing_db", "walls")
-_GEOMETRY_KEYS = ("layout", "radius_m", "positions_m", "stations_m", "neighbours", "speed_mps", *_RADIO_KEYS)
-_CELL_KEYS = (*_GEOMETRY_KEYS, "channel_width_hz", "spatial_streams")
+_PATH_KEYS = ("path_loss_exponent", "tx_power_dbm", "nakagami_m", "doppler_hz", "shadowing_db", "walls")
+_GEOMETRY_KEYS = ("layout", "radius_m", "positions_m", "stations_m", "neighbours", "speed_mps", *_PATH_KEYS)
+_CELL_KEYS = (*_GEOMETRY_KEYS, "channel_width_hz", "spatial_streams", "band_hz")
 
 _ENGINES = {"ns3": "gradwave.ns3_scripts.wifi.network:Ns3Wifi", "fast": "gradwave.harness.networks.wifi.fast:build"}
 _TRAFFIC_KEYS = (
@@ -61,11 +54,12 @@ _TRAFFIC_KEYS = (
 )
 _FAST_KEYS = (
     *_TRAFFIC_KEYS,
-    *("channel_width_hz", "spatial_streams", "aggregate_bytes", "rts_cts"),
+    *RADIO_KEYS,
+    "rts_cts",
     *("access_category", "background_access_category", "flows", "radio_power_w", *_GEOMETRY_KEYS),
 )
 """What the fast engine supports."""
-_ALIKE_KEYS = (*_TRAFFIC_KEYS, "phy", "channel_width_hz", "aggregate_bytes", "rts_cts")
+_ALIKE_KEYS = (*_TRAFFIC_KEYS, *(set(RADIO_KEYS) - {"spatial_streams"}), "phy", "rts_cts")
 """With these alone, at a constant rate, every listener makes the same of a frame."""
 _LEAN_KEYS = (
     *_ALIKE_KEYS,
@@ -88,7 +82,7 @@ class RadioPower(Section):
     """While listening."""
 
 
-class WifiSettings(NetworkSettings):
+class WifiSettings(RadioSettings):
     """One 802.11 cell, packet by packet."""
 
     kind: Literal["wifi"] = "wifi"
@@ -96,18 +90,6 @@ class WifiSettings(NetworkSettings):
     """`fast` takes one step for each frame on the air, and is thousands of times as fast as ns-3."""
     phy: Literal["auto", "full", "lean"] = "auto"
     """`lean` gives the results of ns-3's `full` PHY in less time. `auto` is `lean` wherever that has been checked."""
-    standard: Standard = "802.11ax"
-    """802.11n, ac and ax aggregate frames, at 5 GHz. With `rate_bps`, the default is the oldest that has that rate."""
-    rate_bps: Annotated[float, Field(gt=0)] | None = None
-    """One of the standard's rates, kept constant. Under `constant` the default is the highest, or 1e6 for 802.11b."""
-    rate_control: Literal["constant", "ideal", "minstrel", "thompson", "aarf"] = "ideal"
-    """ns-3's rate manager. All but `constant` choose the rate themselves."""
-    channel_width_hz: Annotated[float, Field(gt=0, le=1e12)] = 20e6
-    """20e6 or 40e6 for 802.11n; also 80e6 or 160e6 for ac and ax."""
-    spatial_streams: Annotated[Count, Field(le=4)] = 1
-    """For 802.11n, ac and ax."""
-    aggregate_bytes: Annotated[Whole, Field(ge=0)] = 65535
-    """The longest A-MPDU; 0 for none. 802.11ac allows 1,048,575 and 802.11ax 6,500,631."""
     access_point: bool = True
     """The server is an access point and workers associate with it first. Otherwise the cell is ad hoc."""
     ofdma: bool = False
@@ -168,20 +150,10 @@ class WifiSettings(NetworkSettings):
     """Turns on ns-3's radio energy model: `{}`, or `{transmit, receive, idle}` in watts."""
     pcap: bool = False
     """Keep the frames that the server's radio sent and decoded, as a pcap file for each run."""
-    attributes: Attributes = {}
-    """ns-3 attribute defaults, such as `{ "ns3::WifiMac::FrameRetryLimit" = 65535 }`."""
     scenario: Annotated[str | Reference, own(), AS_LABEL] | None = None
     """Your own function that builds the devices, or changes the built-in ones, on ns-3's Python bindings."""
     scenario_options: Options = {}
     """Keyword arguments for that function."""
-
-    @property
-    def width_mhz(self) -> int:
-        return round(self.channel_width_hz / 1e6)
-
-    @property
-    def aggregates(self) -> bool:
-        return self.standard not in wifi_rates.LEGACY_PHYS
 
     @property
     def has_geometry(self) -> bool:
@@ -199,20 +171,9 @@ class WifiSettings(NetworkSettings):
         """Whether the MACs use EDCA. 802.11b, a and g do so only where a category other than best effort is named."""
         return self.aggregates or bool(self._prioritised())
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether co-located ad hoc nodes send bare frames at one rate, under DCF."""
-        bare = (self.access_point, self.rate_control, self.transport) == (False, "constant", "raw")
-        return bare and not self.aggregates and not self._beyond(_TRAFFIC_KEYS)
-
     def _prioritised(self) -> list[str]:
         flows = ["flows"] if any(flow.access_category != "best_effort" for flow in self.flows) else []
         return [*self.changed("access_category", "background_access_category"), *flows]
-
-    @property
-    def reference_loss_db(self) -> float:
-        """The free-space loss over the first metre, at 2.4 or 5.15 GHz."""
-        return 40.05 if self.standard in ("802.11b", "802.11g") else 46.68
 
     def count_nodes(self, workers: int) -> int:
         return 1 + workers + len(self.stations_m) + sum(1 + neighbour.stations for neighbour in self.neighbours)
@@ -220,8 +181,7 @@ class WifiSettings(NetworkSettings):
     def background_rates_bps(self, workers: int) -> list[float]:
         if not isinstance(self.background_bps, float):
             return per_worker(self.background_bps, workers)
-        full_bps = self.rate_bps or max(self.modes())
-        return [(self.background_bps or self.background_load * full_bps) / workers] * workers
+        return [(self.background_bps or self.background_load * self.nominal_rate_bps) / workers] * workers
 
     def tx_powers_dbm(self, workers: int) -> list[float]:
         """For every node. Those that a list leaves out have the default."""
@@ -230,9 +190,6 @@ class WifiSettings(NetworkSettings):
             return [self.tx_power_dbm] * nodes
         powers_dbm = [_TX_POWER_DBM, *per_worker(self.tx_power_dbm, workers)][-workers - 1 :]
         return powers_dbm + [_TX_POWER_DBM] * (nodes - len(powers_dbm))
-
-    def modes(self) -> dict[float, str]:
-        return wifi_rates.modes(self.standard, self.width_mhz, self.spatial_streams)
 
     @property
     def builder(self) -> str:
@@ -253,11 +210,13 @@ class WifiSettings(NetworkSettings):
 
     def settle(self, run: CommonSettings) -> None:
         self._give_way(run.workers.count)
-        self._settle_rate()
+        self._settle_radio(run.workers.count, needs_ax=self.ofdma)
+        if isinstance(self.spatial_streams, list) and not self.access_point:
+            raise InputError("network.spatial_streams: a list needs network.access_point = true; or give one number")
         if self.scenario is None and self.scenario_options:
             raise InputError("network.scenario_options: there is no network.scenario to take them")
         self._check_geometry(run.workers.count)
-        self._check_radio(run.workers.count)
+        self._check_paths(run.workers.count)
         self._check_traffic(run.workers.count)
         self._check_flows(run.workers.count)
         if self.ofdma and not (self.standard == "802.11ax" and self.access_point):
@@ -273,11 +232,13 @@ class WifiSettings(NetworkSettings):
 
     def check_own_cell(self) -> None:
         """For a scenario that has turned out not to start from the built-in cell."""
-        manager = () if self.rate_control == "constant" else ("rate_control",)
-        self._refuse((*_CELL_KEYS, *manager, "ofdma"), "a network.scenario that does not call cell.built_in()")
+        as_in_ns3 = {"rate_control": "constant", "guard_interval_s": 800e-9, "sensitivity_dbm": -82}
+        radio_keys = [key for key, value in as_in_ns3.items() if getattr(self, key) != value]
+        self._refuse((*_CELL_KEYS, *radio_keys, "ofdma"), "a network.scenario that does not call cell.built_in()")
 
     def describe(self) -> list[str]:
-        rate = f"{self.rate_bps / 1e6:.4g} Mb/s" if self.rate_bps else f"{self.rate_control} rate control"
+        rates = dict.fromkeys(f"{end(self.link_rates_bps) / 1e6:.4g}" for end in (min, max))
+        rate = f"{' to '.join(rates)} Mb/s" if self.rate_bps else f"{self.rate_control} rate control"
         return [
             f"Wi-Fi on {'ns-3' if self.engine == 'ns3' else 'the fast engine'}",
             "a scenario of your own" if self.scenario else "",
@@ -290,67 +251,17 @@ class WifiSettings(NetworkSettings):
     def _give_way(self, workers: int) -> None:
         """A default gives way to what the user has set. What the user has set is never changed."""
         given = set(self.model_fields_set)
-        names_a_mode = any("ConstantRateWifiManager" in name for name in self.attributes)
-        if "rate_control" not in given and (self.rate_bps or names_a_mode):
-            self.rate_control = "constant"
-        if "standard" not in given:
-            self.standard = self._implied_standard()
         if "transport" not in given and given & {"on_loss", "repair_limit"}:
             self.transport = "udp"
         if "access_point" not in given and workers + len(self.stations_m) > MAX_ASSOCIATED:
             self.access_point = False
-
-    def _implied_standard(self) -> Standard:
-        if self.rate_bps and not self.ofdma:
-            aggregates = self.changed("channel_width_hz", "spatial_streams", "aggregate_bytes")
-            for standard in get_args(Standard):
-                legacy = standard in wifi_rates.LEGACY_PHYS
-                if self.width_mhz in wifi_rates.widths_mhz(standard) and not (legacy and aggregates):
-                    rates_bps = wifi_rates.modes(standard, self.width_mhz, self.spatial_streams)
-                    if any(math.isclose(rate, self.rate_bps, rel_tol=0 if legacy else 0.005) for rate in rates_bps):
-                        return cast(Standard, standard)
-        return _NEWEST_STANDARD.get(self.rate_control, self.standard)
-
-    def _settle_rate(self) -> None:
-        if not self.aggregates:
-            self._refuse(("channel_width_hz", "spatial_streams", "aggregate_bytes"), self._written("standard"))
-        elif self.aggregate_bytes > (longest := wifi_rates.LONGEST_AGGREGATE_BYTES[self.standard]):
-            raise InputError(f"network.aggregate_bytes: an A-MPDU of {self.standard} holds at most {longest:,} bytes")
-        widths_mhz = wifi_rates.widths_mhz(self.standard)
-        if self.channel_width_hz / 1e6 not in widths_mhz:
-            choices = ", ".join(f"{mhz}e6" for mhz in widths_mhz)
-            raise InputError(f"network.channel_width_hz: {self.standard} has {choices}")
-        if self.rate_control != "constant":
-            self._refuse(("rate_bps",), f'network.rate_control = "{self.rate_control}"')
-            if self.rate_control == "aarf" and self.aggregates:
-                raise InputError(f'network.rate_control: "aarf" is too old for {self.standard}; use "ideal"')
-            if self.rate_control == "minstrel" and self.standard == "802.11ax":
-                raise InputError(
-                    'network.rate_control: "minstrel" stalls good links on 802.11ax, for which Linux has no Minstrel '
-                    'either; use "thompson" or "ideal", or set network.standard = "802.11ac"'
-                )
-            if self.rate_control == "minstrel" and RETRY_LIMIT in self.attributes:
-                raise InputError(
-                    f'network.attributes: {RETRY_LIMIT} has no effect under network.rate_control = "minstrel", '
-                    'which has its own retry chain; remove it, or use "thompson" or "ideal"'
-                )
-            return
-        rates_bps = list(self.modes())
-        wanted_bps = self.rate_bps or rates_bps[0 if self.standard == "802.11b" else -1]
-        # The newer standards' rates are quoted rounded, as in 143.4e6.
-        tolerance = 0.005 if self.aggregates else 0
-        matches = [rate for rate in rates_bps if math.isclose(rate, wanted_bps, rel_tol=tolerance)]
-        if not matches:
-            choices = ", ".join(f"{rate / 1e6:.4g}e6" for rate in rates_bps)
-            raise InputError(f"network.rate_bps: {self.standard} has no rate of {wanted_bps:g}; choose {choices}")
-        self.rate_bps = matches[0]
 
     def _check_geometry(self, workers: int) -> None:
         if self.positions_m is not None:
             self._refuse(("layout", "radius_m"), "network.positions_m")
             check_positions(self.positions_m, workers)
         elif self.layout == "colocated":
-            radio_keys = () if self.has_geometry else _RADIO_KEYS
+            radio_keys = () if self.has_geometry else _PATH_KEYS
             self._refuse(("radius_m", "speed_mps", *radio_keys), 'network.layout = "colocated"')
         for index, wall in enumerate(self.walls):
             if wall.from_m == wall.to_m:
@@ -358,7 +269,7 @@ class WifiSettings(NetworkSettings):
         if self.speed_mps:
             self._refuse(("walls",), "network.speed_mps, whose workers would walk through them")
 
-    def _check_radio(self, workers: int) -> None:
+    def _check_paths(self, workers: int) -> None:
         check_powers(self.tx_power_dbm, workers)
         if self.doppler_hz and (m := self.nakagami_m) and (m % 0.5 or m > _MAX_CORRELATED_M):
             raise InputError(
@@ -376,7 +287,7 @@ class WifiSettings(NetworkSettings):
             self._check_load(f"network.neighbours[{index}].rate_bps", neighbour.rate_bps)
 
     def _check_load(self, key: str, offered_bps: float) -> None:
-        if offered_bps > MAX_LOAD * max(self.modes()):
+        if offered_bps > MAX_LOAD * self.highest_rate_bps:
             raise InputError(f"{key}: above the limit of {MAX_LOAD} times the highest rate")
 
     @staticmethod

@@ -9,7 +9,6 @@ namespace gradwave::wifi
 // The built-in cell. All else about it is set through ns-3's attribute defaults.
 struct LayoutSettings
 {
-    int standard; // Counted from 802.11b, in the order of ns3_scripts/wifi/network.py.
     bool ofdma;
     bool lean;
     bool listenersAlike; // All hear all at one power, so that the lean PHY can take its simpler form.
@@ -28,9 +27,9 @@ struct BridgeSettings
 };
 
 // These take and give objects by address: a WifiMacHelper, a NetDeviceContainer with the server first, and the
-// GeometrySettings, TrafficSettings and Cell of engine/cell.h, which Python reaches through the engine's bindings.
+// engine's Radios, GeometrySettings, TrafficSettings and Cell, which Python reaches through its bindings.
 void AllowControl(uintptr_t macHelper);
-uintptr_t BuildDevices(const LayoutSettings& layout, const char* rateManager, uintptr_t geometry, uintptr_t traffic);
+uintptr_t BuildDevices(const LayoutSettings& layout, const char* rateManager, uintptr_t radios, uintptr_t geometry, uintptr_t traffic);
 bool HasAccessPoint(uintptr_t devices);
 
 // Why the bridge cannot carry messages over these devices; empty if it can.

@@ -145,7 +145,8 @@ class Bridge final : public Traffic
         station.aggregates = device->GetHtConfiguration() != nullptr;
         station.needsIntroductions = NeedsIntroductions(device);
         m_snrMeters.emplace_back(device);
-        station.depth = station.aggregates ? 2 * mac->GetMpduBufferSize() : 1; // One aggregate on the air, one ready.
+        const int perMpdu = std::max(1, mac->GetMaxAmsduSize(AC_BE) / m_settings.packetBytes);
+        station.depth = station.aggregates ? 2 * mac->GetMpduBufferSize() * perMpdu : 1; // One on the air, one ready.
         m_byAddress[station.address] = node;
         BroadcastAtDataRate(device->GetRemoteStationManager());
         RetryUnsentAddbaRequests(device);
@@ -282,7 +283,7 @@ class Bridge final : public Traffic
             const auto& [uid, held] = *entry++;
             // A packet with a place in the block-ack window must be sent, or the receiver would wait for it.
             if (held.frame.category == category && Unwanted(held.frame) && held.mpdu && held.mpdu->IsQueued() &&
-                !held.mpdu->IsInFlight() && !(station.aggregates && held.mpdu->HasSeqNoAssigned()))
+                !held.mpdu->IsInFlight() && !IsAmsdu(*held.mpdu) && !(station.aggregates && held.mpdu->HasSeqNoAssigned()))
             {
                 station.lanes[category].queue->DequeueIfQueued({held.mpdu});
                 Settle(station.Release(uid)->frame, CANCELLED);
@@ -321,10 +322,12 @@ class Bridge final : public Traffic
 
     void OnEnqueue(int node, Ptr<const WifiMpdu> mpdu)
     {
-        if (Held* held = m_stations[node].Find(mpdu->GetPacket()->GetUid()))
-        {
-            held->mpdu = mpdu;
-        }
+        ForEachPacket(*mpdu, [&](const Packet& packet) {
+            if (Held* held = m_stations[node].Find(packet.GetUid()))
+            {
+                held->mpdu = mpdu;
+            }
+        });
     }
 
     int64_t AirNs(const Station& station, const WifiPsdu& psdu, const WifiTxVector& vector, uint16_t user)
@@ -366,10 +369,17 @@ class Bridge final : public Traffic
         station.dataMeasured = station.ackMeasured = std::nullopt;
         for (const Ptr<WifiMpdu>& mpdu : psdu)
         {
-            const uint64_t uid = mpdu->GetPacket()->GetUid();
-            if (Held* held = station.Find(uid))
-            {
-                held->airNs = airNs * mpdu->GetSize() / bytes; // By size, since TCP's ACKs ride along with data.
+            int64_t packetsBytes = 0;
+            ForEachPacket(*mpdu, [&](const Packet& packet) { packetsBytes += packet.GetSize(); });
+            ForEachPacket(*mpdu, [&](const Packet& packet) {
+                const uint64_t uid = packet.GetUid();
+                Held* held = station.Find(uid);
+                if (!held)
+                {
+                    return;
+                }
+                // By size, since TCP's ACKs ride along with data.
+                held->airNs = airNs * mpdu->GetSize() / bytes * packet.GetSize() / packetsBytes;
                 held->rateBps = rateBps;
                 held->shareDb = shareDb;
                 ++held->attempts;
@@ -382,7 +392,7 @@ class Bridge final : public Traffic
                     Simulator::Schedule(TimeStep(airNs + PROPAGATION_NS), &Bridge::EndBroadcast, this, node, uid);
                     FeedSoon(node, category);
                 }
-            }
+            });
         }
     }
 
@@ -416,8 +426,13 @@ class Bridge final : public Traffic
 
     void OnAck(int node, Ptr<const WifiMpdu> mpdu)
     {
+        ForEachPacket(*mpdu, [&](const Packet& packet) { Acknowledged(node, packet.GetUid()); });
+    }
+
+    void Acknowledged(int node, uint64_t uid)
+    {
         Station& station = m_stations[node];
-        std::optional<Held> held = station.Release(mpdu->GetPacket()->GetUid());
+        std::optional<Held> held = station.Release(uid);
         if (!held)
         {
             return;
@@ -449,7 +464,9 @@ class Bridge final : public Traffic
         const Fate fate = gaveUp ? RETRY_LIMIT : QUEUE_DROP;
         // Later, because the MAC is in the middle of changing its queue.
         const int64_t delayNs = reason == WIFI_MAC_DROP_FAILED_ENQUEUE ? ASSOCIATION_WAIT_NS : 0;
-        Simulator::Schedule(TimeStep(delayNs), &Bridge::GiveUp, this, node, mpdu->GetPacket()->GetUid(), fate);
+        ForEachPacket(*mpdu, [&](const Packet& packet) {
+            Simulator::Schedule(TimeStep(delayNs), &Bridge::GiveUp, this, node, packet.GetUid(), fate);
+        });
     }
 
     void GiveUp(int node, uint64_t uid, Fate fate)

@@ -33,12 +33,12 @@ struct HeardFrame : SimpleRefCount<HeardFrame>
         int64_t startNs;
         int64_t endNs;
         double noiseW;
-        double diversityGain;
+        uint8_t streams;
         uint64_t coding; // All that an error rate depends on, but for the SINR and the duration.
 
-        double Sinr(double signalW, double interferenceW) const
+        double Sinr(double signalW, double interferenceW, uint8_t antennas) const
         {
-            return signalW / (noiseW + interferenceW) * diversityGain;
+            return signalW / (noiseW + interferenceW) * std::max(1.0, static_cast<double>(antennas) / streams);
         }
     };
 
@@ -53,7 +53,7 @@ struct HeardFrame : SimpleRefCount<HeardFrame>
     double subchannelThresholdW;
 };
 
-// ns-3's noise and error model for the radios of one cell, which are all alike.
+// ns-3's noise and error model for the radios of one cell, which differ in their antennas at most.
 class Decoder
 {
   public:
@@ -131,7 +131,7 @@ class Decoder
     {
         double (InterferenceHelper::*snr)(Watt_u, Watt_u, MHz_u, uint8_t) const = &Helper::CalculateSnr;
         part.noiseW = 1 / (*m_helper.*snr)(1, 0, widthMhz, UINT8_MAX); // No antenna is spare for so many streams.
-        part.diversityGain = (*m_helper.*snr)(part.noiseW, 0, widthMhz, streams);
+        part.streams = streams;
         for (const uint64_t trait :
              std::initializer_list<uint64_t>{part.mode.GetUid(),
                                              static_cast<uint64_t>(part.field) << 1 | frame.vector.IsLdpc(),
@@ -179,6 +179,7 @@ class SpatialLeanPhy final : public YansWifiPhy
         medium->radios.push_back(this);
         m_place = GetDevice()->GetNode()->GetObject<MobilityModel>();
         m_node = GetDevice()->GetNode()->GetId();
+        m_antennas = GetNumberOfAntennas();
         m_address = GetDevice()->GetMac()->GetAddress();
         m_exchange = PeekPointer(GetDevice()->GetMac()->GetFrameExchangeManager());
         m_frameThresholdW = DbmToW(GetCcaSensitivityThreshold());
@@ -311,7 +312,8 @@ class SpatialLeanPhy final : public YansWifiPhy
         {
             return;
         }
-        const double sinr = reception.frame->parts.front().Sinr(reception.powerW, InterferenceW(reception, nowNs - 1));
+        const double sinr =
+            reception.frame->parts.front().Sinr(reception.powerW, InterferenceW(reception, nowNs - 1), m_antennas);
         if (!m_medium->detection->IsPreambleDetected(reception.powerDbm, sinr, 20))
         {
             return Miss(reception, nowNs);
@@ -350,7 +352,9 @@ class SpatialLeanPhy final : public YansWifiPhy
         const HeardFrame& frame = *reception.frame;
         const HeardFrame::Part& part = frame.parts[reception.part++];
         const bool carriesBits = part.field != WIFI_PPDU_FIELD_PREAMBLE && part.field != WIFI_PPDU_FIELD_TRAINING;
-        if (!carriesBits || Decodes(reception, part, reception.startNs + part.startNs, nowNs))
+        const bool namesStreams = part.field == WIFI_PPDU_FIELD_HT_SIG || part.field == WIFI_PPDU_FIELD_SIG_A;
+        if ((!carriesBits || Decodes(reception, part, reception.startNs + part.startNs, nowNs)) &&
+            !(namesStreams && frame.parts.back().streams > m_antennas))
         {
             reception.part + 1 < frame.parts.size() ? StartField(reception, nowNs) : StartPayload(reception, nowNs);
         }
@@ -457,7 +461,7 @@ class SpatialLeanPhy final : public YansWifiPhy
             // it overlooks a weaker frame that came a moment earlier.
             const double interferenceW =
                 fromNs < reception.firstChangeNs ? m_earlierW : InterferenceW(reception, fromNs);
-            const double sinr = part.Sinr(reception.powerW, interferenceW);
+            const double sinr = part.Sinr(reception.powerW, interferenceW, m_antennas);
             chance *= m_medium->decoder.Survival(*reception.frame, part, sinr, changeNs - fromNs);
             fromNs = changeNs;
         }
@@ -477,7 +481,7 @@ class SpatialLeanPhy final : public YansWifiPhy
 
     RxSignalInfo SignalInfo(const Reception& reception, int64_t nowNs) const
     {
-        return {reception.frame->parts.back().Sinr(reception.powerW, InterferenceW(reception, nowNs - 1)),
+        return {reception.frame->parts.back().Sinr(reception.powerW, InterferenceW(reception, nowNs - 1), m_antennas),
                 reception.powerDbm};
     }
 
@@ -522,6 +526,7 @@ class SpatialLeanPhy final : public YansWifiPhy
     std::shared_ptr<Medium> m_medium;
     Ptr<MobilityModel> m_place;
     uint32_t m_node = 0;
+    uint8_t m_antennas = 1;
     Mac48Address m_address;
     FrameExchangeManager* m_exchange = nullptr;
     double m_frameThresholdW = 0;

@@ -8,6 +8,7 @@
 #include "ns3/qos-utils.h"
 #include "ns3/socket.h"
 #include "ns3/udp-header.h"
+#include "ns3/wifi-mpdu.h"
 
 namespace gradwave::wifi
 {
@@ -28,6 +29,32 @@ Prioritise(Packet& packet, int category)
         tag.SetPriority(wifiAcList.at(ACS[category]).GetLowTid());
         packet.AddPacketTag(tag);
     }
+}
+
+inline bool
+IsAmsdu(const WifiMpdu& mpdu)
+{
+    return mpdu.GetHeader().IsQosData() && mpdu.GetHeader().IsQosAmsdu();
+}
+
+// An A-MSDU keeps the packets that it was made of, and so their uids.
+void
+ForEachPacket(const WifiMpdu& mpdu, auto visit)
+{
+    if (!IsAmsdu(mpdu))
+    {
+        return visit(*mpdu.GetPacket());
+    }
+    for (const auto& [packet, header] : mpdu)
+    {
+        visit(*packet);
+    }
+}
+
+inline uint64_t
+FirstUid(const WifiMpdu& mpdu)
+{
+    return (IsAmsdu(mpdu) ? mpdu.begin()->first : mpdu.GetPacket())->GetUid();
 }
 
 inline Ipv4Header

@@ -9,12 +9,12 @@ namespace gradwave::wifi
 {
 using namespace ns3;
 
-// Left alone, ad hoc nodes keep 802.11b's long slot under 802.11g; and on first meeting a stranger they make every
+// Left alone, ad hoc nodes keep 802.11b's long slot at 2.4 GHz; and on first meeting a stranger they make every
 // 802.11b rate a basic one, and so acknowledge at 11 Mb/s.
 inline void
 AgreeOnBasics(Ptr<WifiNetDevice> device)
 {
-    if (device->GetStandard() == WIFI_STANDARD_80211g)
+    if (device->GetStandard() != WIFI_STANDARD_80211b && device->GetPhy()->GetPhyBand() == WIFI_PHY_BAND_2_4GHZ)
     {
         device->GetPhy()->SetSlot(MicroSeconds(9));
     }

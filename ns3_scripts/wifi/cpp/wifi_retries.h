@@ -38,7 +38,7 @@ class BlockAckRetries
     // An attempt to send this packet has failed.
     void OnFailure(Ptr<const WifiMpdu> mpdu)
     {
-        const uint64_t uid = mpdu->GetPacket()->GetUid();
+        const uint64_t uid = FirstUid(*mpdu);
         if (const Held* held = m_limited ? m_station.Find(uid) : nullptr; held && held->attempts >= m_limit)
         {
             Simulator::ScheduleNow(&BlockAckRetries::Discard, this, uid); // The MAC is still at work on its queue.
@@ -107,7 +107,9 @@ class BlockAckRetries
         {
             m_station.mac->GetQosTxop(ACS[held->frame.category])->GetBaManager()->NotifyDiscardedMpdu(held->mpdu);
             m_station.lanes[held->frame.category].queue->DequeueIfQueued({held->mpdu});
-            Simulator::ScheduleNow([this, uid] { m_giveUp(uid); });
+            ForEachPacket(*held->mpdu, [&](const Packet& packet) {
+                Simulator::ScheduleNow([this, each = packet.GetUid()] { m_giveUp(each); });
+            });
             OnDrop({}, held->mpdu);
         }
     }

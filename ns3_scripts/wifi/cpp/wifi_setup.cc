@@ -7,6 +7,7 @@
 #include "wifi_packets.h"
 #include "wifi_peers.h"
 #include "wifi_access.h"
+#include "wifi_rates.h"
 #include "wifi_scene.h"
 #include "wifi_txop.h"
 
@@ -99,6 +100,26 @@ PhyFor(const LayoutSettings& layout, Ptr<PropagationLossModel> loss)
     return phy;
 }
 
+// ns-3's own, wherever that can give each link its mode.
+std::string
+ManagerFor(const std::string& name, const std::vector<Radio>& radios)
+{
+    const Radio& server = radios[0];
+    if (server.rateBps)
+    {
+        const bool usual = std::ranges::count(radios, server) == std::ssize(radios) && server.guardNs != 1600 &&
+                           server.ConstantMode().streams == server.streams;
+        return usual ? name : LinkRates::GetTypeId().GetName();
+    }
+    if (server.guardNs == 1600)
+    {
+        return name == "ns3::IdealWifiManager"
+                   ? SharedGuardInterval<IdealWifiManager>::GetTypeId().GetName()
+                   : SharedGuardInterval<ThompsonSamplingWifiManager>::GetTypeId().GetName();
+    }
+    return name;
+}
+
 WifiMacHelper
 MacFor(int node, int accessPoint, const LayoutSettings& layout)
 {
@@ -132,8 +153,13 @@ AllowControl(uintptr_t macHelper)
 }
 
 uintptr_t
-BuildDevices(const LayoutSettings& layout, const char* rateManager, uintptr_t geometryAddress, uintptr_t trafficAddress)
+BuildDevices(const LayoutSettings& layout,
+             const char* rateManager,
+             uintptr_t radiosAddress,
+             uintptr_t geometryAddress,
+             uintptr_t trafficAddress)
 {
+    const std::vector<Radio>& radios = reinterpret_cast<const Radios*>(radiosAddress)->nodes;
     const auto& geometry = *reinterpret_cast<const GeometrySettings*>(geometryAddress);
     const auto& traffic = *reinterpret_cast<const TrafficSettings*>(trafficAddress);
     NodeContainer nodes(traffic.accessPoints.size());
@@ -141,12 +167,14 @@ BuildDevices(const LayoutSettings& layout, const char* rateManager, uintptr_t ge
     Place(nodes, scene, geometry);
     const auto phy = PhyFor(layout, Loss(scene, geometry));
     WifiHelper wifi;
-    wifi.SetStandard(STANDARDS[layout.standard]);
-    wifi.SetRemoteStationManager(rateManager);
+    wifi.SetStandard(STANDARDS[static_cast<int>(radios[0].standard)]);
+    wifi.SetRemoteStationManager(ManagerFor(rateManager, radios));
     wifi.DisableFlowControl(); // The bridge never gives the MAC more than it can hold.
 
     static NetDeviceContainer devices;
     Simulator::ScheduleDestroy([] { devices = {}; });
+    const auto byAddress = std::make_shared<LinkRates::Radios>();
+    const bool ownStreams = std::ranges::min(radios, {}, &Radio::streams).streams < radios[0].streams;
     std::shared_ptr<ColocatedMedium> colocated;
     std::shared_ptr<SpatialLeanPhy::Medium> spatial;
     for (int node = 0; node < std::ssize(traffic.accessPoints); ++node)
@@ -156,8 +184,19 @@ BuildDevices(const LayoutSettings& layout, const char* rateManager, uintptr_t ge
             phy->Set("TxPowerStart", DoubleValue(geometry.txPowersDbm[node]));
             phy->Set("TxPowerEnd", DoubleValue(geometry.txPowersDbm[node]));
         }
+        if (ownStreams)
+        {
+            for (const char* name : {"Antennas", "MaxSupportedTxSpatialStreams", "MaxSupportedRxSpatialStreams"})
+            {
+                phy->Set(name, UintegerValue(radios[node].streams));
+            }
+        }
         devices.Add(wifi.Install(*phy, MacFor(node, traffic.accessPoints[node], layout), nodes.Get(node)));
         const auto device = StaticCast<WifiNetDevice>(devices.Get(node));
+        if (const auto rates = DynamicCast<LinkRates>(device->GetRemoteStationManager()))
+        {
+            rates->Join(device->GetMac()->GetAddress(), radios[node], byAddress);
+        }
         KeepFullWidth(device);
         KeepNavWhenSending(device);
         if (traffic.accessPoints[node] < 0)
@@ -215,11 +254,6 @@ Obstacle(uintptr_t devices, uintptr_t trafficAddress, const BridgeSettings& brid
         if (!mac->GetQosSupported() && categories != std::set<int>{BEST_EFFORT})
         {
             return "an access category other than best_effort needs MACs with QosSupported";
-        }
-        const auto joins = [&](int category) { return mac->GetMaxAmsduSize(ACS[category]) > 0; };
-        if (mac->GetQosSupported() && std::ranges::any_of(categories, joins))
-        {
-            return "packets cannot be followed into an A-MSDU; leave BE_MaxAmsduSize and its like at 0";
         }
         if (bridge.controlled && node && (!ControlOf(mac, traffic.category) || (bridge.qos && !mac->GetQosSupported())))
         {

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from gradwave.harness.settings.networks.wifi_rates import LEGACY_PHYS
-
 
 def plain_cell(**network: Any) -> dict[str, Any]:
     """A `[network]` table: ad hoc 802.11b, with bare frames at one rate, but for these settings.
@@ -17,7 +15,9 @@ def plain_cell(**network: Any) -> dict[str, Any]:
         "rate_control": "constant",
         "transport": "raw",
         "packet_bytes": 1250,
+        "aggregate_bytes": 65535,
+        "amsdu_bytes": 0,
+        "guard_interval_s": 800e-9,
+        "sensitivity_dbm": -82,
     }
-    if network.get("standard", "802.11b") not in LEGACY_PHYS:
-        plain |= {"aggregate_bytes": 65535}
     return plain | network

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gradwave.harness.networks.protocol import Transfer
 from gradwave.harness.settings.networks.access import Access
-from gradwave.harness.settings.networks.wifi_rates import LEGACY_PHYS, modes, widths_mhz
+from gradwave.harness.settings.networks.wifi_rates import LEGACY, modes, widths_mhz
 from gradwave.harness.support.errors import InputError
 from support import settings_of, simulate
 from wifi_support import MS, cell, until
@@ -80,13 +80,13 @@ def cells(draw):
 
     standard = one_of("802.11ax", "802.11ac", "802.11n", "802.11a", "802.11g", "802.11b")
     network = {"standard": standard, "transport": one_of("tcp", "udp", "raw"), "access_point": one_of(True, False)}
-    if standard not in LEGACY_PHYS:
+    if standard not in LEGACY:
         network["channel_width_hz"] = 1e6 * one_of(*reversed(widths_mhz(standard)))
         network |= maybe(spatial_streams=2) | maybe(aggregate_bytes=one_of(0, 8191))
     network["rate_control"] = one_of(
         "ideal", "constant", "thompson" if standard == "802.11ax" else "minstrel", "thompson"
     )
-    if network["rate_control"] == "constant" and standard not in LEGACY_PHYS:
+    if network["rate_control"] == "constant" and standard not in LEGACY:
         rates_bps = list(modes(standard, network["channel_width_hz"] // 1e6, network.get("spatial_streams", 1)))
         network["rate_bps"] = one_of(*rates_bps[1:6])
     network |= maybe(rts_cts=True) | maybe(background_bps=5e5) | maybe(radio_power_w={}) | maybe(downlink="broadcast")

@@ -108,18 +108,6 @@ def test_the_same_holds_in_many_more_cells(network, seed):
     check(network, seed)
 
 
-@given(
-    some(standard=["802.11a", "802.11g"], background_load=[0.3], on_loss=["partial"], attributes=[{RETRY_LIMIT: 2}]),
-    st.integers(0, 1000),
-)
-def test_the_shortcut_for_plain_cells_gives_the_results_of_the_whole_engine(network, seed):
-    def play(**extra):
-        with cell(WORKERS, seed, engine="fast", **network, **extra) as wifi:
-            return rounds(wifi, 5000, 5), [account["attempts"] for account in wifi.accounts()]
-
-    assert play() == play(radio_power_w={})  # Measuring energy changes nothing else, but is beyond the shortcut.
-
-
 def rounds(network, size_bytes, count):
     """How long each takes, in seconds. A worker answers the server's message as soon as it has it."""
     ids, times_ns = itertools.count(), [0]

@@ -1,19 +1,17 @@
 """The fast engine's frame durations, error rates and choice of rate, against those of the ns-3 wheel."""
 
-import csv
 import math
 
 import pytest
 from scipy import stats
 
 from gradwave.harness.networks.protocol import Transfer
-from gradwave.harness.networks.wifi.fast_modes import CURVES
 from gradwave.harness.settings.networks.wifi import RETRY_LIMIT
-from gradwave.harness.settings.networks.wifi_rates import LEGACY_PHYS, modes, widths_mhz
-from ns3_phy import ns3_phy, sample
+from gradwave.harness.settings.networks.wifi_rates import LEGACY, modes, widths_mhz
+from ns3_phy import TABLES, ns3_phy, tables
 from wifi_support import MS, S, cell, until, upload
 
-RADIOS = [(standard, 20, 1) for standard in LEGACY_PHYS] + [
+RADIOS = [(standard, 20, 1) for standard in LEGACY] + [
     (standard, width_mhz, streams)
     for standard in ("802.11n", "802.11ac", "802.11ax")
     for width_mhz in widths_mhz(standard)
@@ -31,9 +29,7 @@ def link(standard, width_mhz, streams, snr_db=80, **network):
 
 
 def test_the_error_curves_are_those_of_the_wheel():
-    with CURVES.open() as file:
-        _, *rows = csv.reader(file)
-    assert rows == [list(map(str, sample(mode, int(bits)))) for mode, bits, *_ in rows]
+    assert TABLES.read_text() == tables()
 
 
 @pytest.mark.parametrize(("standard", "width_mhz", "streams"), RADIOS)
@@ -63,7 +59,7 @@ def test_packets_are_lost_as_often_as_in_ns3(standard, width_mhz, streams, mcs, 
     packets, settings = 20_000, {"rate_bps": rate_bps, "packet_bytes": packet_bytes, "attributes": {RETRY_LIMIT: 1000}}
     with link(standard, width_mhz, streams, snr_db, **settings) as network:
         (outcome,) = upload(network, [1], packets * packet_bytes)
-    mpdu_bytes = packet_bytes + (36 if standard in LEGACY_PHYS else 44)
+    mpdu_bytes = packet_bytes + (36 if standard in LEGACY else 44)
     chance = ns3_phy().SuccessChance(mode, width_mhz, streams, snr_db, 8 * mpdu_bytes // streams)
     assert 0.1 < chance < 0.95
     low, high = stats.nbinom.interval(0.9999, packets, chance)

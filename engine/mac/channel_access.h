@@ -1,17 +1,42 @@
 // Channel access by DCF and EDCA. It jumps from one frame to the next, and touches only those who are counting down.
 #pragma once
 
-#include "fast_medium.h"
+#include "host/packet_run.h"
+#include "medium.h"
 
 #include <utility>
 
 namespace gradwave::fast
 {
 
-// One queue's turn at the medium.
-struct Contender
+// Beacons have a queue of their own, above the access categories.
+constexpr int BEACONS = CATEGORIES;
+
+struct EdcaParameters
 {
-    void Configure(const Access& access, const CategorySettings& usual, const Phy& phy)
+    // IEEE 802.11-2020, table 9-155. Without `qos`, best effort has DCF's.
+    static EdcaParameters Default(int category, Standard standard, bool qos)
+    {
+        const bool dsss = standard == Standard::B;
+        const int least = dsss ? 31 : 15;
+        const EdcaParameters byCategory[] = {{least, 1023, 7, 0},
+                                             {least, 1023, qos ? 3 : 2, 0},
+                                             {least / 2, least, 2, dsss ? 6'016'000 : 4'096'000},
+                                             {least / 4, least / 2, 2, dsss ? 3'264'000 : 2'080'000},
+                                             {0, 0, 1, 0}};
+        return byCategory[category];
+    }
+
+    int minWindow;
+    int maxWindow;
+    int aifsn;
+    int64_t txopNs;
+};
+
+// An EDCA function, which gets the medium for one queue of one node. DCF is the special case of one queue.
+struct Edcaf
+{
+    void Configure(const Access& access, const EdcaParameters& usual, const Phy& phy)
     {
         const int most = access.maxWindow >= 0 ? access.maxWindow : std::max(usual.maxWindow, access.minWindow);
         const int least = access.minWindow >= 0 ? access.minWindow : std::min(usual.minWindow, most);
@@ -46,8 +71,8 @@ struct Contender
     }
 
     int node;
-    int priority; // Among the contenders of its node.
-    bool edca;
+    int category; // Of two that collide within a node, the higher sends.
+    bool edca;    // False for DCF.
     Draws draws;
     int64_t aifsNs = 0;
     int64_t txopNs = 0;
@@ -63,16 +88,16 @@ struct Contender
     bool granted = false;
 };
 
-class Contention
+class ChannelAccess
 {
   public:
     struct Winner
     {
-        Contender* contender;
+        Edcaf* edcaf;
         int64_t startNs;
     };
 
-    Contention(const Medium& medium, int64_t slotNs)
+    ChannelAccess(const Medium& medium, int64_t slotNs)
         : m_medium(medium),
           m_slotNs(slotNs),
           m_slotsPerNs(1.0 / slotNs)
@@ -85,15 +110,15 @@ class Contention
         m_known = false;
     }
 
-    // When the next contender will send, if the medium stays as it is.
+    // When the next EDCAF will send, if the medium stays as it is.
     int64_t NextNs()
     {
         if (!std::exchange(m_known, true))
         {
             m_nextNs = NEVER;
-            for (const Contender* contender : m_counting)
+            for (const Edcaf* edcaf : m_counting)
             {
-                m_nextNs = std::min(m_nextNs, contender->wants ? SendNs(*contender) : NEVER);
+                m_nextNs = std::min(m_nextNs, edcaf->wants ? SendNs(*edcaf) : NEVER);
             }
         }
         return m_nextNs;
@@ -101,33 +126,33 @@ class Contention
 
     // It has come to have something to send. Backoff goes on after a transmission even with nothing to send. Once it
     // is over, a new frame needs another only if it finds the medium busy.
-    void Request(Contender& contender, int64_t nowNs)
+    void Request(Edcaf& edcaf, int64_t nowNs)
     {
-        if (contender.wants || contender.granted)
+        if (edcaf.wants || edcaf.granted)
         {
             return;
         }
-        CountDown(contender, nowNs);
-        if (contender.slots == 0 && m_medium.IsBusy(contender.node, nowNs))
+        CountDown(edcaf, nowNs);
+        if (edcaf.slots == 0 && m_medium.IsBusy(edcaf.node, nowNs))
         {
-            BackOff(contender, nowNs);
+            BackOff(edcaf, nowNs);
         }
-        else if (contender.slots == 0 && !contender.edca)
+        else if (edcaf.slots == 0 && !edcaf.edca)
         {
-            contender.fromNs = nowNs + contender.aifsNs;
+            edcaf.fromNs = nowNs + edcaf.aifsNs;
         }
-        else if (const int64_t openNs = OpenNs(contender); contender.slots == 0)
+        else if (const int64_t openNs = OpenNs(edcaf); edcaf.slots == 0)
         {
             // While another queue of its node awaits an answer, the time of the opening is not yet known.
-            contender.fromNs = nowNs < openNs ? nowNs : openNs + ((nowNs - openNs) / m_slotNs + 1) * m_slotNs;
+            edcaf.fromNs = nowNs < openNs ? nowNs : openNs + ((nowNs - openNs) / m_slotNs + 1) * m_slotNs;
         }
-        Contend(contender);
+        Contend(edcaf);
     }
 
     // It no longer has anything to send.
-    void Withdraw(Contender& contender)
+    void Withdraw(Edcaf& edcaf)
     {
-        contender.wants = m_known = false;
+        edcaf.wants = m_known = false;
     }
 
     // A frame begins that the others will sense at `sensedNs`. Those who start by then are its rivals, and are
@@ -136,22 +161,22 @@ class Contention
     {
         m_winners.clear();
         size_t kept = 0;
-        for (Contender* contender : m_counting)
+        for (Edcaf* edcaf : m_counting)
         {
-            if (contender->wants && SendNs(*contender) <= sensedNs)
+            if (edcaf->wants && SendNs(*edcaf) <= sensedNs)
             {
-                m_winners.push_back({contender, SendNs(*contender)});
-                contender->granted = true;
-                contender->wants = false;
-                contender->slots = 0;
+                m_winners.push_back({edcaf, SendNs(*edcaf)});
+                edcaf->granted = true;
+                edcaf->wants = false;
+                edcaf->slots = 0;
             }
             else
             {
-                CountDown(*contender, sensedNs);
+                CountDown(*edcaf, sensedNs);
             }
-            contender->counting = contender->wants || contender->slots > 0;
-            m_counting[kept] = contender;
-            kept += contender->counting;
+            edcaf->counting = edcaf->wants || edcaf->slots > 0;
+            m_counting[kept] = edcaf;
+            kept += edcaf->counting;
         }
         m_counting.resize(kept);
         m_known = false;
@@ -159,68 +184,68 @@ class Contention
     }
 
     // Its turn is over.
-    void Release(Contender& contender, bool wants, int64_t nowNs)
+    void Release(Edcaf& edcaf, bool wants, int64_t nowNs)
     {
-        contender.granted = false;
-        BackOff(contender, nowNs);
+        edcaf.granted = false;
+        BackOff(edcaf, nowNs);
         if (wants)
         {
-            Contend(contender);
+            Contend(edcaf);
         }
     }
 
   private:
-    int64_t OpenNs(const Contender& contender) const
+    int64_t OpenNs(const Edcaf& edcaf) const
     {
-        return m_medium.IdleFromNs(contender.node) + contender.aifsNs;
+        return m_medium.IdleFromNs(edcaf.node) + edcaf.aifsNs;
     }
 
-    int64_t SendNs(const Contender& contender) const
+    int64_t SendNs(const Edcaf& edcaf) const
     {
-        return std::max(contender.fromNs, OpenNs(contender)) + contender.slots * m_slotNs;
+        return std::max(edcaf.fromNs, OpenNs(edcaf)) + edcaf.slots * m_slotNs;
     }
 
     // This does not change when it would send on an idle medium.
-    void CountDown(Contender& contender, int64_t nowNs) const
+    void CountDown(Edcaf& edcaf, int64_t nowNs) const
     {
-        const int64_t fromNs = std::max(contender.fromNs, OpenNs(contender));
+        const int64_t fromNs = std::max(edcaf.fromNs, OpenNs(edcaf));
         if (fromNs <= nowNs)
         {
             // EDCA also counts the slot in which another began. So does persistence, for which it was a lost trial.
             const auto idle = static_cast<int64_t>((nowNs - fromNs + 0.5) * m_slotsPerNs);
-            const int64_t spent = std::min(contender.slots, idle + (contender.edca || contender.memoryless));
-            contender.slots -= spent;
-            contender.fromNs = fromNs + spent * m_slotNs;
+            const int64_t spent = std::min(edcaf.slots, idle + (edcaf.edca || edcaf.memoryless));
+            edcaf.slots -= spent;
+            edcaf.fromNs = fromNs + spent * m_slotNs;
         }
     }
 
-    void BackOff(Contender& contender, int64_t nowNs)
+    void BackOff(Edcaf& edcaf, int64_t nowNs)
     {
-        contender.slots = contender.DrawBackoff();
-        contender.fromNs = nowNs;
-        Enlist(contender);
+        edcaf.slots = edcaf.DrawBackoff();
+        edcaf.fromNs = nowNs;
+        Enlist(edcaf);
     }
 
-    void Contend(Contender& contender)
+    void Contend(Edcaf& edcaf)
     {
-        contender.DrawMisses();
-        contender.wants = true;
-        Enlist(contender);
-        m_nextNs = std::min(m_nextNs, SendNs(contender));
+        edcaf.DrawMisses();
+        edcaf.wants = true;
+        Enlist(edcaf);
+        m_nextNs = std::min(m_nextNs, SendNs(edcaf));
     }
 
-    void Enlist(Contender& contender)
+    void Enlist(Edcaf& edcaf)
     {
-        if (!std::exchange(contender.counting, true))
+        if (!std::exchange(edcaf.counting, true))
         {
-            m_counting.push_back(&contender);
+            m_counting.push_back(&edcaf);
         }
     }
 
     const Medium& m_medium;
     const int64_t m_slotNs;
     const double m_slotsPerNs;
-    std::vector<Contender*> m_counting;
+    std::vector<Edcaf*> m_counting;
     std::vector<Winner> m_winners;
     int64_t m_nextNs = NEVER;
     bool m_known = true;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "draws.h"
-#include "fast_phy.h"
+#include "phy.h"
 
 namespace gradwave::fast
 {
@@ -11,10 +11,10 @@ namespace gradwave::fast
 constexpr int64_t SENSING_NS = 4000;
 
 // One frame on the air: an aggregate, or a single MPDU.
-struct Signal
+struct Ppdu
 {
     // MPDUs in a row that have one size.
-    struct Part
+    struct Subframes
     {
         int count;
         int bytes;
@@ -24,12 +24,12 @@ struct Signal
     int receiver;
     int kind; // The MAC's.
     const Mode* mode;
-    std::vector<Part> parts;
+    std::vector<Subframes> subframes;
     int64_t startNs;
     int64_t endNs;
-    int64_t reservedNs; // Until when the others who decode it keep quiet: their NAV.
-    double sensedAtNs;  // Its start, with the delay after which its sender found the medium idle.
-    bool lone;          // Everyone hears it, and nothing else is on the air.
+    int64_t navEndNs;  // Until when the others who decode it keep quiet.
+    double sensedAtNs; // Its start, with the delay after which its sender found the medium idle.
+    bool lone;         // Everyone hears it, and nothing else is on the air.
     bool ended;
     std::vector<float> powersW; // At each node, unless it is lone.
 };
@@ -61,15 +61,15 @@ class Decoder
     }
 
     // Call it before Decode. It notes when each of the other frames interferes.
-    void Prepare(const Signal& signal, const std::vector<Signal*>& air)
+    void Prepare(const Ppdu& ppdu, const std::vector<Ppdu*>& air)
     {
         m_changes.clear();
-        for (const Signal* other : air)
+        for (const Ppdu* other : air)
         {
-            if (other != &signal && other->startNs < signal.endNs && other->endNs > signal.startNs)
+            if (other != &ppdu && other->startNs < ppdu.endNs && other->endNs > ppdu.startNs)
             {
-                m_changes.push_back({std::max(other->startNs, signal.startNs), other, 1});
-                if (other->endNs < signal.endNs)
+                m_changes.push_back({std::max(other->startNs, ppdu.startNs), other, 1});
+                if (other->endNs < ppdu.endNs)
                 {
                     m_changes.push_back({other->endNs, other, -1});
                 }
@@ -83,25 +83,31 @@ class Decoder
 
     // For a listener that has detected the frame. Unless `whole`, it stops at the first MPDU that it decodes.
     // It overlooks `overlookedW` of the interference until that first changes.
-    void Decode(const Signal& signal, int listener, double powerW, double overlookedW, bool whole, Reception& reception)
+    void Decode(const Ppdu& ppdu, int listener, double powerW, double overlookedW, bool whole, Reception& reception)
     {
-        const Mode& mode = *signal.mode;
+        const Mode& mode = *ppdu.mode;
         reception.powerW = powerW;
-        if (m_changes.empty() && powerW >= mode.sureW)
+        const int antennas = m_phy.radios[listener].streams;
+        if (antennas < mode.streams)
         {
-            reception.snr = mode.Snr(powerW, 0);
-            for (const Signal::Part& part : signal.parts)
+            return;
+        }
+        const double combinedW = powerW * mode.Diversity(antennas);
+        if (m_changes.empty() && combinedW >= mode.sureW)
+        {
+            reception.snr = combinedW / mode.noiseW;
+            for (const Ppdu::Subframes& alike : ppdu.subframes)
             {
-                Note(reception, part.count, true);
+                Note(reception, alike.count, true);
             }
             return;
         }
-        if (powerW <= mode.hopelessW)
+        if (combinedW <= mode.hopelessW)
         {
             reception.garbled = true;
             return;
         }
-        const bool headerLost = Cut(signal, listener, powerW, overlookedW);
+        const bool headerLost = Cut(ppdu, listener, powerW, overlookedW);
         reception.snr = m_finalSnr;
         if (headerLost)
         {
@@ -109,10 +115,10 @@ class Decoder
         }
         double atNs = mode.preambleNs;
         const Stretch* stretch = m_stretches.data();
-        for (const Signal::Part& part : signal.parts)
+        for (const Ppdu::Subframes& alike : ppdu.subframes)
         {
-            const double mpduNs = part.bytes * mode.nsPerByte;
-            for (int left = part.count; left > 0 && (whole || !reception.any);)
+            const double mpduNs = alike.bytes * mode.nsPerByte;
+            for (int left = alike.count; left > 0 && (whole || !reception.any);)
             {
                 while (stretch->endNs <= atNs)
                 {
@@ -122,7 +128,7 @@ class Decoder
                 const int count = std::max(1, within);
                 Judge(reception,
                       count,
-                      within ? mode.Hazard(stretch->snr, part.bytes) : Across(mode, stretch, atNs, mpduNs));
+                      within ? mode.Hazard(stretch->snr, alike.bytes) : Across(mode, stretch, atNs, mpduNs));
                 left -= count;
                 atNs += count * mpduNs;
             }
@@ -134,7 +140,7 @@ class Decoder
     struct Change
     {
         int64_t timeNs;
-        const Signal* signal;
+        const Ppdu* ppdu;
         int sign;
     };
 
@@ -146,31 +152,33 @@ class Decoder
     };
 
     // Cuts the frame into stretches. True if interference that came after its detection destroyed its preamble.
-    bool Cut(const Signal& signal, int listener, double powerW, double overlookedW)
+    bool Cut(const Ppdu& ppdu, int listener, double powerW, double overlookedW)
     {
-        const Mode& mode = *signal.mode;
+        const Mode& mode = *ppdu.mode;
+        const int antennas = m_phy.radios[listener].streams;
+        const auto snr = [&](const Mode& as, double otherW) {
+            return powerW * as.Diversity(antennas) / (as.noiseW + std::max(0.0, otherW));
+        };
         m_stretches.clear();
         double interferenceW = 0;
         double headerHazard = 0;
         for (const Change& change : m_changes)
         {
-            const int64_t atNs = change.timeNs - signal.startNs;
+            const int64_t atNs = change.timeNs - ppdu.startNs;
             if (atNs > mode.preambleNs)
             {
-                m_stretches.push_back(
-                    {static_cast<double>(atNs), mode.Snr(powerW, std::max(0.0, interferenceW - overlookedW))});
+                m_stretches.push_back({static_cast<double>(atNs), snr(mode, interferenceW - overlookedW)});
             }
             overlookedW = atNs > SENSING_NS ? 0 : overlookedW;
-            interferenceW = std::max(0.0, interferenceW + change.sign * change.signal->powersW[listener]);
+            interferenceW = std::max(0.0, interferenceW + change.sign * change.ppdu->powersW[listener]);
             if (change.sign > 0 && atNs > SENSING_NS && atNs < mode.preambleNs)
             {
-                const Mode& header = *m_phy.header;
-                headerHazard =
-                    header.Hazard(header.Snr(powerW, interferenceW), (mode.preambleNs - atNs) / header.nsPerByte);
+                const Mode& header = m_phy.header;
+                headerHazard = header.Hazard(snr(header, interferenceW), (mode.preambleNs - atNs) / header.nsPerByte);
             }
         }
-        m_stretches.push_back({INFINITY, mode.Snr(powerW, std::max(0.0, interferenceW - overlookedW))});
-        m_finalSnr = mode.Snr(powerW, interferenceW);
+        m_stretches.push_back({INFINITY, snr(mode, interferenceW - overlookedW)});
+        m_finalSnr = snr(mode, interferenceW);
         return Survivors(1, headerHazard) == 0;
     }
 

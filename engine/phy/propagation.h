@@ -1,16 +1,16 @@
 // The power at which each node hears each other, worked out when it is first needed.
 #pragma once
 
-#include "fast_phy.h"
+#include "error_curve.h"
 #include "geometry.h"
 
 namespace gradwave::fast
 {
 
-class Powers
+class Propagation
 {
   public:
-    explicit Powers(const GeometrySettings& settings)
+    explicit Propagation(const GeometrySettings& settings)
         : geometry(settings),
           m_rows(settings.txPowersDbm.size()),
           m_present(m_rows.size(), true),

@@ -1,0 +1,128 @@
+// The MACs and the channel of a whole cell: the parts, put together, and the loop that runs them and the host.
+#pragma once
+
+#include "frame_exchange.h"
+
+namespace gradwave::fast
+{
+
+class FastMac final : public MacView
+{
+  public:
+    FastMac(Host& host, const GeometrySettings& geometry, const MacSettings& settings)
+        : m_settings(settings),
+          m_host(host),
+          m_phy(settings.radios),
+          m_medium(geometry, m_phy, settings.seed),
+          m_access(m_medium, m_phy.slotNs),
+          m_rates(m_phy, m_medium.propagation, settings.accessPoints.front() >= 0),
+          m_queues(m_settings, host, m_timeline, m_phy, m_medium.propagation, m_access, m_rates),
+          m_exchanges(m_settings, host, m_timeline, m_phy, m_medium, m_access, m_rates, m_queues)
+    {
+        host.Attach(*this);
+    }
+
+    int64_t NowNs() const override
+    {
+        return m_timeline.nowNs;
+    }
+
+    Capacity CapacityOf(int) const override
+    {
+        return {m_phy.common.PacketsPerPpdu(m_settings.packetBytes), m_phy.common.ampduBytes};
+    }
+
+    std::vector<PacketRun> Unsettled() const override
+    {
+        return m_queues.Unsettled();
+    }
+
+    // Runs to the end of the first instant at which the host has outcomes, or of `untilNs`.
+    void Run(int64_t untilNs)
+    {
+        if (!std::exchange(m_started, true))
+        {
+            m_host.Start(); // Only now is every persistence set.
+        }
+        while (true)
+        {
+            if (!m_host.Woken().empty())
+            {
+                m_queues.ServeWoken();
+            }
+            const int64_t limitNs = m_host.HasOutcomes() ? NowNs() : untilNs;
+            const Event& event = m_timeline.Next();
+            int64_t nextNs = std::min(event.timeNs, m_host.TimerNs());
+            if (nextNs > m_medium.BusyForAllNs() && limitNs > m_medium.BusyForAllNs())
+            {
+                nextNs = std::min(nextNs, std::max(NowNs(), m_access.NextNs()));
+            }
+            m_timeline.nowNs = std::min(nextNs, limitNs);
+            if (nextNs > limitNs)
+            {
+                return;
+            }
+            if (event.timeNs == nextNs && event.type != Event::PPDU_STARTS)
+            {
+                m_exchanges.Handle(m_timeline.Pop());
+            }
+            else if (m_host.TimerNs() == nextNs)
+            {
+                m_host.RunTimer();
+            }
+            else
+            {
+                m_exchanges.StartPpdus();
+            }
+        }
+    }
+
+    void SetAccess(int node, int category, const Access& access)
+    {
+        m_queues.Configure(node, category, access);
+        m_access.Disturb();
+    }
+
+    void SetPresence(int node, bool present)
+    {
+        if (m_medium.propagation.IsPresent(node) != present)
+        {
+            m_medium.SetPresence(node, present);
+            for (int category = 0; category < CATEGORIES; ++category)
+            {
+                m_queues.Wake(node, category);
+            }
+        }
+    }
+
+    std::vector<Point> Positions()
+    {
+        std::vector<Point> positions;
+        for (int node = 0; node < std::ssize(m_phy.radios); ++node)
+        {
+            positions.push_back(m_medium.propagation.geometry.Position(node, NowNs()));
+        }
+        return positions;
+    }
+
+    double RadioEnergyJ(int node) const
+    {
+        const double idleW = m_settings.idleW;
+        return 1e-9 * (idleW * NowNs() + (m_settings.transmitW - idleW) * m_medium.SendingNs(node, NowNs()) +
+                       (m_settings.receiveW - idleW) * m_medium.ReceivingNs(node));
+    }
+
+  private:
+    const MacSettings m_settings;
+    Host& m_host;
+    Timeline m_timeline;
+    Phy m_phy;
+    Medium m_medium;
+    ChannelAccess m_access;
+    RateControl m_rates;
+    TxQueues m_queues;
+    FrameExchanges m_exchanges;
+    bool m_started = false;
+};
+
+} // namespace gradwave::fast
