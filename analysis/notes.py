@@ -7,10 +7,23 @@ from typing import TypeVar
 Owner = TypeVar("Owner")
 
 _FIGURES = re.compile(r"(workers? )?\b\d[\d.,% -]*(in all)?|[()]")
+_GRAVEST = (
+    "The run stalled",
+    "The model diverged",
+    "The model was never updated",
+    "No update ever arrived",
+    "Never entered the model",
+)
+"""How the notes start that put a result in doubt. The causes follow them, and accounts of the data come last."""
+
+
+def _rank(note: str) -> int:
+    ranks = (rank for rank, start in enumerate(_GRAVEST) if note.startswith(start))
+    return next(ranks, len(_GRAVEST) + note.startswith("Data:"))
 
 
 def group_notes(texts: Iterable[tuple[Owner, object]]) -> list[tuple[str, list[Owner]]]:
-    """Each kind of note with the owners of the runs that left it, the commonest first.
+    """Each kind of note with the owners of the runs that left it, the gravest first and then the commonest.
 
     Args:
         texts: For each run, its owner, such as its point, and its `notes`.
@@ -23,7 +36,7 @@ def group_notes(texts: Iterable[tuple[Owner, object]]) -> list[tuple[str, list[O
         for note in text.splitlines() if isinstance(text, str) else ():
             kinds.setdefault(_FIGURES.sub("", note), []).append((note, owner))
     groups = []
-    for left in sorted(kinds.values(), key=len, reverse=True):
+    for left in sorted(kinds.values(), key=lambda left: (_rank(left[0][0]), -len(left))):
         varies = len({note for note, _ in left}) > 1
         groups.append((left[0][0] + " (In the other runs, the figures differ.)" * varies, [owner for _, owner in left]))
     return groups

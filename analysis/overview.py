@@ -30,7 +30,7 @@ def draw_overview(results: Stored, with_instant: bool) -> Figure:
     figure = Figure(figsize=(10, 6.6 if learns else 3.6), dpi=130, layout="constrained")
     *learning, queues, received = figure.subplots(2 if learns else 1, 2).flat
     handles = [Line2D([], [], color=colour) for colour in COLOURS[: len(shown)]]
-    labels = [series.label for series in shown]
+    labels = [series.curve_label for series in shown]
 
     queues.set(title="Queue length", xlabel="round", ylabel="packets, mean of workers")
     _plot_by_round(queues, tables, "queue_packets")
@@ -43,9 +43,8 @@ def draw_overview(results: Stored, with_instant: bool) -> Figure:
     if learns:
         by_time, by_round = learning
         for series, rounds, colour in zip(shown, tables, COLOURS, strict=False):
-            starts, end_s = series.measure("initial_loss"), series.runs["time_s"].max()
-            plot_curve(by_time, held_curve(rounds, "loss", "time_s", starts, end_s), colour, held=True)
-            plot_curve(by_round, held_curve(rounds, "loss", "round", starts), colour)
+            plot_curve(by_time, series.curve(rounds, "loss", "time_s"), colour, held=True)
+            plot_curve(by_round, series.curve(rounds, "loss", "round"), colour)
         references = list(_instant_curves(results, shown)) if with_instant else []
         for reference in references:
             plot_curve(by_round, reference, "black", linestyle="--", linewidth=1)
@@ -91,6 +90,7 @@ def _instant_curves(results: Stored, shown: list[Series]) -> Iterator[pd.DataFra
         rounds = instant[instant["point"] == series.point]
         if series.task is not None and "task" in rounds:
             rounds = rounds[rounds["task"] == series.task]
+        rounds = rounds[~rounds["repetition"].isin(series.runs.index[series.diverged])]
         starts = series.measure("initial_loss").reindex(np.unique(rounds["repetition"]))
         curve = held_curve(rounds, "loss", "round", starts)
         if not curve.empty and (values := tuple(curve["value"])) not in seen:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gradwave.analysis.curves import Table, held_curve
 from gradwave.analysis.stored import Stored, point_label
 
 _ROWS_AT_ONCE = 200_000
@@ -68,10 +69,39 @@ class Series:
 
     @cached_property
     def numbers(self) -> dict[str, NDArray[np.float64]]:
-        """The numeric columns of `runs`. A value is NaN where a run lacks it, or has diverged past all use."""
+        """The numeric columns of `runs`. A value is NaN where a run lacks it, and so are a diverged run's scores."""
         places = [place for place, kind in enumerate(self.runs.dtypes) if kind.kind in "biuf"]
         values = self.runs.to_numpy()[:, places].astype(float).T
-        return dict(zip(self.runs.columns[places], np.where(np.abs(values) < 1e100, values, np.nan), strict=True))
+        return {
+            name: np.where((np.abs(own) < 1e100) & ~(self.diverged & self._is_score(name)), own, np.nan)
+            for name, own in zip(self.runs.columns[places], values, strict=True)
+        }
+
+    @cached_property
+    def diverged(self) -> NDArray[np.bool_]:
+        """For each of `runs`."""
+        return np.asarray(self.runs["stop_reason"] == "diverged")
+
+    def _is_score(self, column: str) -> bool:
+        return column == "loss" or "accuracy" in column or self._is_metric(column)
+
+    def _is_metric(self, column: str) -> bool:
+        tasks = [self.settings["task"], *self.settings.get("tasks", ())]
+        return column.startswith(_APP_STAGES) or any(column in task.get("metrics", ()) for task in tasks)
+
+    def curve(self, rounds: Table, column: str, against: str) -> pd.DataFrame:
+        """`held_curve` of the runs that did not diverge. If all did, the loss is still shown, up to where it ends."""
+        kept = ~self.diverged | (column == "loss" and self.diverged.all())
+        starts = self.measure(f"initial_{column}")[kept]
+        rows = np.isin(rounds["repetition"], starts.index)
+        own = {key: np.asarray(rounds[key])[rows] for key in ("repetition", against, column)}
+        end = self.values("time_s")[~self.diverged].max(initial=0) if against == "time_s" else 0
+        return held_curve(own, column, against, starts, end)
+
+    @property
+    def curve_label(self) -> str:
+        lost = int(self.diverged.sum())
+        return f"{self.label} ({lost} of {len(self.runs)} runs diverged)" if lost else self.label
 
     @cached_property
     def tasks(self) -> list["Series"]:
@@ -91,9 +121,7 @@ class Series:
     @cached_property
     def metrics(self) -> list[str]:
         """The numeric columns of `runs` and `rounds` that are the user's own: of `task.metrics`, or a Flower app's."""
-        tasks = [self.settings["task"], *self.settings.get("tasks", ())]
-        own = {name for task in tasks for name in task.get("metrics", ())}
-        return [name for name in self.numbers if (name in own or name.startswith(_APP_STAGES)) and self._has(name)]
+        return [name for name in self.numbers if self._is_metric(name) and self._has(name)]
 
     def _has(self, column: str) -> bool:
         return not np.isnan(self.values(column)).all()

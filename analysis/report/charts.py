@@ -36,7 +36,7 @@ def panels(count: int, across: int, height: float, **shared: Any) -> tuple[Figur
     """`height` is that of one row, in inches."""
     across = min(across, count)
     rows = math.ceil(count / across)
-    figure = Figure(figsize=(WIDTH, rows * height), dpi=160)
+    figure = Figure(figsize=(WIDTH, rows * height), dpi=160, layout="constrained")
     every = list(figure.subplots(rows, across, squeeze=False, **shared).flat)
     for unused in every[count:]:
         unused.remove()
@@ -122,6 +122,6 @@ def plot_series(axes: Axes, scope: Scope, curves: Mapping[Series, pd.DataFrame],
 
 
 def series_legend(figure: Figure, scope: Scope, drawn: Sequence[Series]) -> None:
-    named = [(series.label, colour) for series, colour in scope.coloured.items() if series in drawn]
+    named = [(series.curve_label, colour) for series, colour in scope.coloured.items() if series in drawn]
     named += [("the others", OTHERS)] if len(drawn) > len(named) else []
     legend_below(figure, [Line2D([], [], color=colour) for _, colour in named], [label for label, _ in named])

@@ -13,7 +13,6 @@ import pypdfium2
 from matplotlib.figure import Figure
 
 from gradwave.analysis.drawing import save_pdf
-from gradwave.analysis.report.layout import arrange
 from gradwave.analysis.report.scope import Scope
 from gradwave.analysis.series import Series
 from gradwave.analysis.spreadsheet import csv_bytes
@@ -94,7 +93,6 @@ class Section:
     def figure(self, name: str, figure: Figure, caption: str, on_page: bool = True) -> None:
         png, pdf = (self.folder / "figures" / f"{name}.{ending}" for ending in ("png", "pdf"))
         png.parent.mkdir(exist_ok=True)
-        arrange(figure)
         save_pdf(figure, pdf)
         # Making the PDF into pixels takes a sixth of the time that matplotlib needs to draw the figure again.
         with contextlib.closing(pypdfium2.PdfDocument(pdf.read_bytes())) as document:

@@ -6,7 +6,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from gradwave.analysis.curves import held_curve
 from gradwave.analysis.drawing import caption, fit_times, fit_to_lines
 from gradwave.analysis.report.charts import panels, plot_series, series_legend
 from gradwave.analysis.report.content import Section, keyed
@@ -32,14 +31,15 @@ def add_curves(section: Section) -> None:
         rounds = series.arrays("rounds", [*_AXES, *(measure for _, measure, _ in wanted)])
         for curves, measure, against in wanted:
             if not pd.isna(rounds[measure]).all():
-                end = series.values("time_s").max() if against == "time_s" else 0
-                curve = held_curve(rounds, measure, against, series.measure(f"initial_{measure}"), end)
+                curve = series.curve(rounds, measure, against)
                 if not curve.empty:
                     curves.setdefault((measure, against), {})[series] = curve
                     section.store("learning", keyed(series, curve, measure=measure, against=against))
     more = part_shown(len(scope.coloured), len(scope.series))
     if main:
         text = "Means and 95% intervals. A run that has ended keeps its last value, so a curve is of the same runs."
+        if any(series.diverged.any() for series in scope.series):
+            text += " Runs that diverged are left out, except from the loss of a point that has no others."
         section.figure("learning", _draw(scope, main, titles, 2), text + more)
     if consensus:
         text = (

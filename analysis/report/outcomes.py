@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -78,8 +78,11 @@ def add_results(section: Section) -> None:
 
 
 def _cell(mean: Estimate, scale: float, runs: int) -> Cell:
-    cell = mean_cell(mean.value, mean.high, scale)
-    return Cell(cell.text, f"{cell.aside} (of {mean.n})", cell.order) if 0 < mean.n < runs else cell
+    return _counted(mean_cell(mean.value, mean.high, scale), mean, runs)
+
+
+def _counted(cell: Cell, mean: Estimate, runs: int) -> Cell:
+    return replace(cell, aside=f"{cell.aside} (of {mean.n})".lstrip()) if 0 < mean.n < runs else cell
 
 
 def _reasons(series: Series) -> str:
@@ -92,7 +95,7 @@ def _summary_row(series: Series, means: dict[str, Estimate]) -> dict[str, object
     row |= {"task": series.task} if series.task else {}
     row |= {"runs": len(series.runs), "crashed": len(series.rows) - len(series.runs)}
     for name, mean in means.items():
-        row |= {name: mean.value, f"{name}_low": mean.low, f"{name}_high": mean.high}
+        row |= {name: mean.value, f"{name}_low": mean.low, f"{name}_high": mean.high, f"{name}_n": mean.n}
     return row
 
 
@@ -100,7 +103,7 @@ def _find_best(section: Section, means: Means) -> None:
     losses = {series: own["loss"] for series, own in means.items() if "loss" in own and own["loss"].n}
     for task in list(dict.fromkeys(series.task for series in losses))[:3]:
         ranked = sorted((series for series in losses if series.task == task), key=lambda series: losses[series].value)
-        best, worst = (mean_cell(losses[series].value, losses[series].high) for series in (ranked[0], ranked[-1]))
+        best, worst = (_cell(losses[series], 1, len(series.runs)) for series in (ranked[0], ranked[-1]))
         low, high = (f"{cell.text} {cell.aside}".strip() for cell in (best, worst))
         if low == high:
             section.findings.append(f"The final loss{f' of {task}' if task else ''} is {low}.")
@@ -123,6 +126,9 @@ def _draw_sweep(section: Section, means: Means, measures: dict[str, Measure]) ->
     names, every = _varying(list(means.values()), measures), list(means)
     if not names:
         return
+    text = "Means and 95% intervals."
+    if any(0 < own[name].n < len(series.runs) for series, own in means.items() for name in names):
+        text += " Some are of fewer runs, as the table says."
     numeric = [key for key in every[0].swept if all(type(s.swept.get(key)) in (int, float) for s in every)]
     counts = {key: len({series.swept[key] for series in every}) for key in reversed(numeric)}
     if max(counts.values(), default=0) < 2:
@@ -130,7 +136,7 @@ def _draw_sweep(section: Section, means: Means, measures: dict[str, Measure]) ->
         figure, axes = bar_panels([series.label for series in shown], len(names))
         for own, name in zip(axes, names, strict=True):
             _dots(own, [means[s][name] for s in shown], list(map(section.scope.colour, shown)), measures[name])
-        section.figure("sweep", figure, "Means and 95% intervals." + part_shown(len(shown), len(every)))
+        section.figure("sweep", figure, text + part_shown(len(shown), len(every)))
         return
 
     key = max(counts, key=lambda key: counts[key])
@@ -157,7 +163,7 @@ def _draw_sweep(section: Section, means: Means, measures: dict[str, Measure]) ->
             own.locator_params(axis="x", integer=True)
     if len(lines) > 1:
         legend_below(figure, [Line2D([], [], color=colour, marker="o") for colour in colours.values()], list(colours))
-    section.figure("sweep", figure, "Means and 95% intervals." + part_shown(len(colours), len(lines)))
+    section.figure("sweep", figure, text + part_shown(len(colours), len(lines)))
 
 
 def _is_geometric(places: Sequence[float]) -> bool:
@@ -233,7 +239,10 @@ def add_differences(section: Section) -> None:
             [
                 section.label(series),
                 Cell(f"#{baseline.number}", order=baseline.number),
-                *(change_cell(changes[series][name], measure.scale) for name, measure in shown.items()),
+                *(
+                    _counted(change_cell(changes[series][name], measure.scale), changes[series][name], len(series.runs))
+                    for name, measure in shown.items()
+                ),
             ]
             for series, baseline in pairs
         ),

@@ -12,7 +12,6 @@ import matplotlib
 from gradwave.analysis.drawing import STYLE
 from gradwave.analysis.report import cell, flows, learning, outcomes, provenance, rounds, target, traffic, workers
 from gradwave.analysis.report.content import Section
-from gradwave.analysis.report.font import font_families
 from gradwave.analysis.report.scope import Scope
 
 PAGE = "report.html"
@@ -37,7 +36,7 @@ _STYLE = {"axes.titlesize": 10.5, "axes.titley": 1}
 def write_report(scope: Scope, folder: Path, on_progress: Callable[[float], None] = lambda done: None) -> None:
     """Fill an empty folder. `on_progress` hears how many of the `SECTIONS` are done."""
     sections: list[Section] = []
-    with matplotlib.rc_context(STYLE | _STYLE | {"font.family": font_families()}):
+    with matplotlib.rc_context(STYLE | _STYLE):
         for name, (title, fill) in SECTIONS.items():
             section = Section(scope, folder, name, title, on_progress=lambda share: on_progress(len(sections) + share))
             fill(section)

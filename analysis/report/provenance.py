@@ -13,7 +13,11 @@ from gradwave.analysis.notes import group_notes
 from gradwave.analysis.report.content import Cell, Section
 from gradwave.analysis.series import Series
 
-_TROUBLES = ("crashed", "diverged", "stalled")
+_TROUBLES = {
+    "crashed": "They are in no mean.",
+    "diverged": "They have no loss or accuracy, and reach no target.",
+    "stalled": "They count with the values that they ended with.",
+}
 _MOST_LOGS, _LOG_CHARACTERS = 3, 3000
 _MOST_DIFFERING_KEYS = 12
 
@@ -27,8 +31,7 @@ def add_troubles(section: Section) -> None:
     ]
     total = sum(point.rows["repetition"].nunique() for point in scope.listed)
     for reason, count in Counter(run["stop_reason"] for run in runs).items():
-        effect = "They are in no mean." if reason == "crashed" else "They count with whatever finite values they have."
-        section.findings.append(f"{count} of {total} runs {reason}. {effect}")
+        section.findings.append(f"{count} of {total} runs {reason}. {_TROUBLES[reason]}")
     if runs:
         table = pd.DataFrame(runs)
         section.store("failures", table)

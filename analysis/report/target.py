@@ -51,13 +51,14 @@ def _target(scope: Scope, peers: list[Series]) -> Target | None:
 def _times(series: Series, target: Target) -> pd.DataFrame | None:
     """Every finished run has a row, also one that ended before it was ever measured."""
     rounds = series.table("rounds", _COLUMNS)
-    if rounds[target.measure].isna().all() and not series.has_curve(target.measure):
+    if rounds[target.measure].isna().all() and not series.has_curve(target.measure) and not series.diverged.any():
         return None
     initial = series.measure(f"initial_{target.measure}").rename(target.measure).reset_index()
     rounds = pd.concat([initial.assign(round=0, time_s=0.0), rounds], ignore_index=True)
     loss, accuracy = (target.value, None) if target.measure == "loss" else (None, target.value)
     times = target_times(rounds, loss=loss, accuracy=accuracy)
     runs = series.runs.loc[times["repetition"]].reset_index()
+    times["reached"] &= runs["stop_reason"] != "diverged"
     # Measured in every round, a model is known not to have got there until the very end of its run.
     if series.settings["measure"]["every"] == 1:
         times["time_s"] = times["time_s"].where(times["reached"], runs["time_s"])

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -13,6 +14,9 @@ from gradwave.analysis.notes import group_notes
 from gradwave.analysis.stored import short_keys
 from gradwave.store.results import Results
 from gradwave.studies.study import PLOT, Tally
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MOST_ROWS = 30
 _MOST_NOTES = 5
@@ -36,10 +40,19 @@ def print_json(results: Results) -> None:
     print(json.dumps(records, indent=1))
 
 
+def _mean(values: "pd.Series", form: str) -> str:
+    """With the number of runs that it is of, where some have no value."""
+    if not (count := values.count()):
+        return ""
+    return form.format(values.mean()) + (f" (of {count})" if count < len(values) else "")
+
+
 def print_summary(results: Results, folder: Path, tally: Tally) -> None:
     runs = results.runs
     if runs["background_bps"].any():
         runs = runs.assign(background_mbps=runs["background_bps"] / 1e6)
+    if "loss" in runs:
+        runs = runs.assign(loss=runs["loss"].where(runs["stop_reason"] != "diverged"))
     shown = {key: form for key, form in _COLUMNS.items() if key in runs and runs[key].notna().any()}
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     by_task = ["task"] if "task" in runs else []
@@ -52,9 +65,10 @@ def print_summary(results: Results, folder: Path, tally: Tally) -> None:
     for (point, *task), group in itertools.islice(groups, _MOST_ROWS):
         labels = [f"{value:g}" if isinstance(value, float) else str(value) for value in results.points[point].values()]
         labels += [name if isinstance(name, str) else "" for name in task]
-        means = [(form, group[key].mean()) for key, (_, form) in shown.items()]
-        cells = ["" if math.isnan(mean) else form.format(mean) for form, mean in means]
-        table.add_row(*labels, *cells, ", ".join(group["stop_reason"].unique()))
+        cells = [_mean(group[key], form) for key, (_, form) in shown.items()]
+        counts = group["stop_reason"].value_counts(sort=False)
+        reasons = (reason if len(counts) == 1 else f"{reason} ({count})" for reason, count in counts.items())
+        table.add_row(*labels, *cells, ", ".join(reasons))
 
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
@@ -64,8 +78,11 @@ def print_summary(results: Results, folder: Path, tally: Tally) -> None:
         print(f"... and {groups.ngroups - _MOST_ROWS} more")
     if (repetitions := runs["repetition"].nunique()) > 1:
         print(f"Means of {repetitions} repetitions.")
-    for note, rows in group_notes(runs["notes"].items())[:_MOST_NOTES]:
+    notes = group_notes(runs["notes"].items())
+    for note, rows in notes[:_MOST_NOTES]:
         print(f"Note{f' ({len(rows)} of {len(runs)} runs)' if len(runs) > 1 else ''}: {note}")
+    if len(notes) > _MOST_NOTES:
+        print(f"... and {len(notes) - _MOST_NOTES} more, which `gradwave report` shows, as does the column runs.notes")
     print(f"\nResults: {folder}" + (f" ({tally.kept} runs were there, {tally.made} are new)" if tally.kept else ""))
     if (folder / "pcap").exists():
         print(f"Packets: {folder / 'pcap'}")
