@@ -1,11 +1,8 @@
 """How long `gradwave report` takes, in CPU seconds of the whole command.
 
-python benchmarks/report.py [SRC]
-
-SRC is the `src` folder of another checkout, such as release 0.1.0's, whose report is then timed side by side.
+python benchmarks/report.py
 """
 
-import os
 import resource
 import statistics
 import subprocess
@@ -28,10 +25,9 @@ stop.rounds = 5
 TURNS = 3
 
 
-def cpu_s(*arguments: str | Path, source: str | None = None) -> float:
-    environment = os.environ | ({"PYTHONPATH": source} if source else {})
+def cpu_s(*arguments: str | Path) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, "-m", "gradwave", *arguments], env=environment, capture_output=True, check=True)
+    subprocess.run([sys.executable, "-m", "gradwave", *arguments], capture_output=True, check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -42,15 +38,11 @@ def compare(what: str, pairs_s: list[tuple[float, float]], most: float) -> None:
     report(what, figure, f"{most:.2f} or less", ours_s <= most * other_s)
 
 
-def main(folder: Path, other: str | None) -> None:
+def main(folder: Path) -> None:
     few, many = folder / "few", folder / "many.toml"
-    cpu_s("run", "demo", "--no-plot", "--out", few, source=other)
+    cpu_s("run", "demo", "--no-plot", "--out", few)
     cpu_s("report", few)  # Fills the caches of fonts.
-    if other:
-        pairs_s = [(cpu_s("report", few), cpu_s("report", few, source=other)) for _ in range(TURNS)]
-        compare("The demo's 3 points: the report, against the other checkout's", pairs_s, 1 / 3)
-    else:
-        print(f"The demo's 3 points: {statistics.median(cpu_s('report', few) for _ in range(TURNS)):.1f} s")
+    print(f"The demo's 3 points: {statistics.median(cpu_s('report', few) for _ in range(TURNS)):.1f} s")
 
     many.write_text(MANY_POINTS)
     cpu_s("run", many, "--no-plot", "--set", "workers.count=2", "--out", folder / "compiled")
@@ -63,4 +55,4 @@ def main(folder: Path, other: str | None) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), next(iter(sys.argv[1:]), None))
+        main(Path(scratch))

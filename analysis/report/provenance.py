@@ -31,7 +31,7 @@ def add_troubles(section: Section) -> None:
     ]
     total = sum(point.rows["repetition"].nunique() for point in scope.listed)
     for reason, count in Counter(run["stop_reason"] for run in runs).items():
-        section.findings.append(f"{count} of {total} runs {reason}. {_TROUBLES[reason]}")
+        section.findings.append(f"{count} of {total} runs {reason}. {_TROUBLES[str(reason)]}")
     if runs:
         table = pd.DataFrame(runs)
         section.store("failures", table)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import ftfy
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -117,7 +118,7 @@ class _Reading:
     def categories(self, column: int) -> tuple[tuple[str, ...], NDArray[np.int64]]:
         """The column's values as text, in order, and each row's number among them, or -1 for a gap."""
         cells = self.table.texts(column)
-        names = {cell: " ".join(unicodedata.normalize("NFKC", cell).split()) for cell in dict.fromkeys(cells)}
+        names = {cell: _plain(cell) for cell in dict.fromkeys(cells)}
         # Among words, NA may be North America or sodium.
         has_words = any(map(is_word, names.values()))
         names = {cell: name for cell, name in names.items() if not is_missing(name) or (has_words and _is_na(name))}
@@ -220,6 +221,11 @@ class _Reading:
             if more
         )
         return f"set {settings} (task.drop leaves text out, task.categorical encodes it, task.label names the label)"
+
+
+def _plain(cell: str) -> str:
+    """One spelling of a value, also in a file that was joined from parts in different encodings."""
+    return " ".join(unicodedata.normalize("NFKC", ftfy.fix_encoding(cell)).split())
 
 
 def _is_na(name: str) -> bool:

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bs4 import UnicodeDammit
+
 from gradwave.harness.support.errors import InputError, suggest
 from gradwave.harness.usercode.data_files import data_files
 from gradwave.training.data.columns import read_tables
@@ -26,8 +28,6 @@ _TABLE, _NPZ, _LIBSVM, _LEAF = "a table", "an NPZ archive", "a LIBSVM file", "LE
 # Byte-order marks, zero-width spaces, DOS's end-of-file mark, padding and terminal colours.
 _INVISIBLE = re.compile(r"[\ufeff\u200b\x1a\x00]|\x1b\[[\d;]*m")
 _NOT_TEXT = re.compile("[\x01-\x08\x0e-\x19]")
-# What UTF-8's accents and punctuation become in Windows-1252. One label would turn into two.
-_GARBLED = re.compile("[ÂÃ][\xa0-\xbf]|â€")
 
 
 def read_files(path: Path, columns: Columns) -> Source:
@@ -69,7 +69,13 @@ def _open(path: Path, columns: Columns) -> tuple[str, list[Piece]]:
         return _NPZ, [Piece(part, is_test=i > 0) for i, part in enumerate(read_npz(content, origin, columns.label))]
     if content.startswith(b"PAR1"):
         return _TABLE, [Piece(_read_parquet(content, origin))]
-    text = _decode(content, origin)
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    if _NOT_TEXT.search(text):
+        raise InputError(
+            f"task.dataset: {origin} is not CSV, TSV, Parquet, NPZ, LIBSVM or LEAF's JSON; "
+            "save it as one of them (text as UTF-8), or load it in a function of your own"
+        )
+    text = _INVISIBLE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     if is_json(text):
         return _LEAF, read_leaf(text, origin)
     if is_libsvm(text):
@@ -91,22 +97,6 @@ def _content(path: Path) -> bytes:
         return gzip.decompress(content) if content.startswith(GZIP_MAGIC) else content
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"task.dataset: {path} is truncated or damaged ({error})") from error
-
-
-def _decode(content: bytes, origin: str) -> str:
-    from bs4 import UnicodeDammit
-
-    # It follows a byte-order mark, or else tries these in order. Statistical detectors misread short UTF-8 tables.
-    decoded = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "cp1252"])
-    text = decoded.unicode_markup or ""
-    if decoded.contains_replacement_characters or _NOT_TEXT.search(text):
-        raise InputError(
-            f"task.dataset: {origin} is not CSV, TSV, Parquet, NPZ, LIBSVM or LEAF's JSON; "
-            "save it as one of them (text as UTF-8), or load it in a function of your own"
-        )
-    if decoded.original_encoding != "utf-8" and _GARBLED.search(text):
-        raise InputError(f"task.dataset: {origin} mixes UTF-8 with another encoding; save all of it as UTF-8")
-    return _INVISIBLE.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _read_parquet(content: bytes, origin: str) -> Table:

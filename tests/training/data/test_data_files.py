@@ -57,6 +57,7 @@ SAVED = {
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without bom": CLEAN.encode("utf-16-le"),
     "windows-1252": CLEAN.encode("cp1252"),
+    "two encodings": CLEAN[: len(CLEAN) // 2].encode() + CLEAN[len(CLEAN) // 2 :].encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "title": "Drinks, 2024\nExported by me,,\n\n" + CLEAN,
     "title, no header": "Drinks\n" + BODY,
@@ -123,7 +124,6 @@ def test_a_table_is_standardised_and_a_fifth_held_out_by_default(path):
         (SAVED["gzip"][:-20], "truncated"),
         (SAVED["parquet"][:-20], "truncated"),
         ("1 1:0.5\n-1 2:1\n1 2=4\n", "one label on each line, then index:value"),
-        (CLEAN.encode() + BODY.encode("cp1252"), "mixes UTF-8 with another encoding; save"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) and "\n" not in value else "",
 )
