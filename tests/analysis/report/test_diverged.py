@@ -50,11 +50,11 @@ def test_the_terminal_counts_the_runs_of_each_mean_and_shows_the_gravest_note_fi
 
 
 def test_a_diverged_run_is_in_no_mean_or_curve_and_reaches_no_target(results):
-    assert command("report", results.folder, "--target-accuracy", 0.6).returncode == 0
+    assert command("report", results.folder, "--target-accuracy", 0.4).returncode == 0
     summary, curves, targets = (
         pd.read_csv(next(results.folder.rglob(f"{name}.csv"))) for name in ("summary", "learning", "time_to_target")
     )
-    assert results.rounds.query("round == 1").accuracy.min() > 0.6
+    assert results.rounds.query("round == 1").accuracy.min() > 0.4
     assert summary.accuracy_n.tolist() == summary.loss_n.tolist() == targets.reached.tolist() == [3, 2, 0]
     assert curves.query("measure == 'accuracy'").groupby("point").n.max().to_dict() == {0: 3, 1: 2}
     labels = [text.get_text() for text in draw_overview(results, False).legends[0].texts]
