@@ -144,6 +144,6 @@ def local(weights, context):
     ids=str,
 )
 def test_every_network_carries_an_app(tmp_path, network):
-    result = run_app(tmp_path, old_style(), network=network)
+    result = run_app(tmp_path, old_style(), network=network, workers={"count": 3, "sample_time_s": 1e-6})
     np.testing.assert_allclose(result.weights["0"], plain_fedavg(), rtol=1e-14)
     assert (result.transfers.delivered_s > result.transfers.sent_s).all()
