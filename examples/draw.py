@@ -55,6 +55,31 @@ def selection(results, left, right):
     right.legend(ncols=3, loc="upper center")
 
 
+def schedulers(results, left, right):
+    curves(left, results, "accuracy")
+    left.set(xlabel="Simulated time (s)", title="Test accuracy", ylim=(0, 1))
+    left.legend()
+    print(results.runs.groupby("case", sort=False)[["rounds", "accuracy"]].agg(["mean", "std"]).round(3), end="\n\n")
+    workers = results.workers.assign(heard=results.workers.updates_used > 0)
+    heard = workers.groupby(["case", "repetition"], sort=False).heard.sum().reset_index()
+    bars(right, heard, "heard", ["case"], "Workers that entered the model")
+
+
+def over_the_air(results, left, right):
+    runs = results.runs.assign(round_ms=1000 * results.runs.time_s / results.runs.rounds)
+    for axes, column, title in ((left, "round_ms", "Milliseconds per round"), (right, "loss", "Final training loss")):
+        groups = runs.groupby(["workers.count", "case"])[column]
+        means = groups.mean().unstack()
+        print(means.round(3), end="\n\n")
+        means.plot(ax=axes, yerr=groups.std().fillna(0).unstack(), marker="o", logx=True, title=title, xlabel="Workers")
+        axes.set_xticks(means.index, means.index)
+        axes.margins(x=0.08)
+        axes.legend()
+    left.set(yscale="log")
+    right.set(ylim=(0, 1.2 * runs.loss.max()))
+    print(results.rounds.groupby("workers.count")[["receive_snr_db", "aggregation_error"]].median().round(3))
+
+
 def wifi6_cnn(results, left, right):
     for case, rounds in results.rounds.groupby("case", sort=False):
         left.plot(rounds.time_s, rounds.accuracy, marker=".", label=case)
@@ -125,6 +150,6 @@ if __name__ == "__main__":
     results = gradwave.load(folder)
     figure, panels = plt.subplots(1, 2, figsize=(8, 3), layout="constrained")
     drawings = (stragglers, selection, wifi6_cnn, lora, codecs, serverless, controllers, hidden_terminals, office)
-    studies = {draw.__name__: draw for draw in drawings}
+    studies = {draw.__name__: draw for draw in (*drawings, schedulers, over_the_air)}
     studies[results.name](results, *panels)
     figure.savefig(image)

@@ -1,6 +1,7 @@
-"""A Wi-Fi cell from above, and its links' SNR and rate over time, in one run of each point."""
+"""A Wi-Fi or cellular network from above, and its links' SNR and rate over time, in one run of each point."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class _Run:
     Attributes:
         history: Its rows of the `links` table.
         links: The same over the whole run, with a row for each directed link.
-        geometry: None where a scenario of the user's built the cell.
+        roles: Of each node. There are none where a scenario of the user's built the cell.
         hidden: Pairs of nodes, or None where they are not known.
     """
 
@@ -49,8 +50,9 @@ class _Run:
     repetition: int
     history: pd.DataFrame
     links: pd.DataFrame
-    geometry: "Geometry | None"
-    hidden: NDArray[np.intp] | None
+    roles: Sequence[str] = ()
+    positions_m: NDArray[np.float64] | None = None
+    hidden: NDArray[np.intp] | None = None
 
 
 def add_cell(section: Section) -> None:
@@ -59,7 +61,7 @@ def add_cell(section: Section) -> None:
     runs = [_read(point, scope.shown_run(point)) for point in section.each(spread(points, MOST_BARS))]
     for run in runs:
         _store(section, run)
-    if placed := [run for run in runs if run.geometry]:
+    if placed := [run for run in runs if run.roles]:
         _draw_cells(section, spread(placed, _MOST_PANELS), len(points))
     section.table(
         "The links that carried packets in one run; choose another run with --repetition."
@@ -78,13 +80,17 @@ def add_cell(section: Section) -> None:
 def _has_distances(point: Series) -> bool:
     """In a cell whose nodes all stand in one place, every link is alike and there is nothing to draw."""
     network = point.settings["network"]
+    if network["kind"] == "cellular":
+        return network.get("uplink_snr_db") is None and not network.get("scenario")
     placing = ("positions_m", "stations_m", "neighbours", "scenario")
     return network["kind"] == "wifi" and (network.get("layout") in ("ring", "disc") or any(map(network.get, placing)))
 
 
 def _read(point: Series, repetition: int) -> _Run:
     # The settings' schema takes long to import, which the reports that draw no cell are spared.
+    from gradwave.harness.networks.cellular.geometry import positions_of
     from gradwave.harness.networks.wifi.geometry import geometry_of
+    from gradwave.harness.settings.networks.cellular import CellularSettings
     from gradwave.harness.settings.networks.wifi import WifiSettings
     from gradwave.harness.settings.parse import parse
     from gradwave.harness.support.seeds import Seeds
@@ -92,12 +98,17 @@ def _read(point: Series, repetition: int) -> _Run:
     history = pd.DataFrame(point.arrays("links", _LINK_COLUMNS, repetition=repetition)).drop(columns="repetition")
     rules = dict.fromkeys(("distance_m", "snr_db", "rate_bps"), "mean") | {"attempts": "sum", "failures": "sum"}
     links = history.groupby(["src", "dst"], as_index=False).agg(rules)
-    if point.settings["network"].get("scenario"):
-        return _Run(point, repetition, history, links, None, None)
-    wifi, seeds = parse(WifiSettings, point.settings["network"]), Seeds(point.settings["seed"], repetition)
-    geometry = geometry_of(wifi, point.settings["workers"]["count"], seeds)
+    network, workers = point.settings["network"], point.settings["workers"]["count"]
+    run, seeds = _Run(point, repetition, history, links), Seeds(point.settings["seed"], repetition)
+    if network.get("scenario"):
+        return run
+    if network["kind"] == "cellular":
+        placing = {key: network[key] for key in ("layout", "radius_m", "positions_m") if key in network}
+        positions_m = positions_of(parse(CellularSettings, placing), workers, seeds)
+        return replace(run, roles=["server", *["worker"] * workers], positions_m=positions_m)
+    geometry = geometry_of(parse(WifiSettings, network), workers, seeds)
     hidden = hidden_pairs(geometry) if len(geometry.roles) <= _MOST_PAIRED_NODES else None
-    return _Run(point, repetition, history, links, geometry, hidden)
+    return replace(run, roles=geometry.roles, positions_m=geometry.positions_m, hidden=hidden)
 
 
 def hidden_pairs(geometry: "Geometry") -> NDArray[np.intp]:
@@ -110,9 +121,9 @@ def hidden_pairs(geometry: "Geometry") -> NDArray[np.intp]:
 
 def _store(section: Section, run: _Run) -> None:
     tables: dict[str, Any] = {"links": run.links} if len(run.links) else {}
-    if run.geometry:
-        x_m, y_m, z_m = run.geometry.positions_m.T
-        tables["nodes"] = {"node": np.arange(len(x_m)), "role": run.geometry.roles, "x_m": x_m, "y_m": y_m, "z_m": z_m}
+    if run.positions_m is not None:
+        x_m, y_m, z_m = run.positions_m.T
+        tables["nodes"] = {"node": np.arange(len(x_m)), "role": run.roles, "x_m": x_m, "y_m": y_m, "z_m": z_m}
     if run.hidden is not None and len(run.hidden):
         tables["hidden_pairs"] = {"node": run.hidden[:, 0], "other": run.hidden[:, 1]}
     for name, table in tables.items():
@@ -143,8 +154,8 @@ def _draw_cells(section: Section, runs: list[_Run], points: int) -> None:
     rates_mbps = np.concatenate([own["rate_bps"].to_numpy(float) / 1e6 for own in pairs])
     legend: dict[str, Line2D] = {}
     for axes, run, own in zip(every, runs, pairs, strict=True):
-        assert run.geometry
-        places_m = run.geometry.positions_m[:, :2]
+        assert run.positions_m is not None
+        places_m = run.positions_m[:, :2]
         for wall in run.point.settings["network"].get("walls", ()):
             ends_m = np.array([wall["from_m"], wall["to_m"]])
             axes.plot(*ends_m.T, solid_capstyle="butt", zorder=1, **_WALL)
@@ -158,15 +169,19 @@ def _draw_cells(section: Section, runs: list[_Run], points: int) -> None:
         ends = places_m[own[["low", "high"]].to_numpy(int)]
         draw_edges(axes, ends, own["rate_bps"].to_numpy(float) / 1e6, rates_mbps, "mean rate (Mb/s)")
         for role, (name, style) in _ROLES.items():
-            if len(nodes := np.flatnonzero(np.equal(run.geometry.roles, role))):
+            if len(nodes := np.flatnonzero(np.equal(run.roles, role))):
                 legend[name] = draw_nodes(axes, places_m, nodes, **style)
         axes.set(title=_title(run, 80 // min(2, len(runs)) - 10), xlabel="x (m)", ylabel="y (m)")
     legend_below(figure, list(legend.values()), list(legend))
     text = (
         "Where the nodes start. A link's colour is its mean PHY rate towards the node with the lower number, which is "
-        "the uplink. Two nodes are hidden from each other if their frames meet at the centre of a cell, and yet one "
-        "receives the other too weakly to defer to it. That leaves fading and movement out of account."
+        "the uplink."
     )
+    if any(run.hidden is not None for run in runs):
+        text += (
+            " Two nodes are hidden from each other if their frames meet at the centre of a cell, and yet one "
+            "receives the other too weakly to defer to it. That leaves fading and movement out of account."
+        )
     section.figure("cell", figure, text + part_shown(len(runs), points))
 
 

@@ -110,7 +110,7 @@ class Node:
         purpose = purpose or ("model" if self.id == SERVER else "update")
         for hook in self._exchange.before_sending:
             hook(self.id, dsts, round)
-        transfer = Transfer(next(self._exchange.ids), self.id, dsts, int(size_bytes), purpose, units, broadcast)
+        transfer = Transfer(next(self._exchange.ids), self.id, dsts, int(size_bytes), purpose, units, broadcast, round)
         compute_ns = self._busy_until_ns - self._busy_since_ns if self._busy_until_ns == self._clock.now_ns else 0
         return self._exchange.send(transfer, payload, purpose, round, task, compute_ns)
 

@@ -156,7 +156,7 @@ class Runtime:
             self.exchange.set_presence(node.id, True)
 
     def _backlog(self) -> Row:
-        return {"queue_packets": sum(map(self.network.queue_packets, self.workers)) / len(self.workers)}
+        return {"queue_packets": self.network.workers_backlog(self.workers) / len(self.workers)}
 
 
 class _JamWatch:

@@ -48,6 +48,7 @@ class Transfer:
         id: Unique within a run.
         units: Where given, a count of packets that overrides the size on networks that count in slots.
         broadcast: With the capability `broadcast`: it is sent once for all its receivers, and not repaired.
+        round: The number that the sender gave it.
     """
 
     id: int
@@ -57,6 +58,7 @@ class Transfer:
     purpose: Purpose = "update"
     units: int | None = None
     broadcast: bool = False
+    round: int = 0
 
 
 @dataclass(slots=True)
@@ -114,6 +116,20 @@ class Sending(NamedTuple):
     waited_s: float = 0
 
 
+class Sum(NamedTuple):
+    """Updates that were sent at once as analog values, so that the server received only their sum.
+
+    Attributes:
+        weakest: The sender whose channel decided the receive SNR.
+        receive_snr: Linear, for one sender's values of power 1.
+        truncated_share: The chance that a sender left a value out.
+    """
+
+    weakest: int
+    receive_snr: float
+    truncated_share: float
+
+
 class Network(ABC):
     """One network lives for a whole run. Node 0 is the server; workers count from 1.
 
@@ -145,6 +161,10 @@ class Network(ABC):
     @abstractmethod
     def accounts(self) -> list[Account]:
         """Totals so far, by node."""
+
+    def workers_backlog(self, workers: range) -> int:
+        """The sum of `queue_packets` over all the workers."""
+        return sum(map(self.queue_packets, workers))
 
     def message_bytes_delivered(self) -> float:
         """Of all the training's messages so far, with the parts of those still under way."""
@@ -180,6 +200,17 @@ class Network(ABC):
 
     def set_presence(self, node: int, present: bool) -> None:
         """With the capability `presence`: an absent node keeps its queue, and neither sends nor receives."""
+        raise NotImplementedError
+
+    def gather(self, round: int, workers: Collection[int], deadline_ns: int) -> None:
+        """With the capability `sums`: updates wait for this call, which takes the place of any earlier one.
+
+        Those of this round go together once all these workers have one waiting, or else just in time for the deadline.
+        """
+        raise NotImplementedError
+
+    def take_sums(self) -> list[Sum]:
+        """With the capability `sums`: those that have arrived since the last call."""
         raise NotImplementedError
 
     def close(self) -> None:

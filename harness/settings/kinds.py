@@ -32,6 +32,7 @@ KINDS = {
         "networks",
         "wifi:WifiSettings",
         "fading:FadingSettings",
+        "cellular:CellularSettings",
         "links:LinksSettings",
         "ip:IpSettings",
     ),

@@ -13,7 +13,7 @@ class MeasureSettings(Section):
     gradient_noise: bool = True
     """Under `windowed_gd`, also measure the gradient noise, which takes the gradient of every worker."""
     links: bool | None = None
-    """Whether a Wi-Fi cell fills the `links` table. By default it does wherever nodes have positions."""
+    """Whether a Wi-Fi or cellular network fills the `links` table. By default it does wherever nodes have positions."""
     transfers: bool = True
     """`false` leaves the `transfers` table empty, for studies where it would be huge."""
     batch_size: Count | None = None

@@ -25,6 +25,7 @@ _SEVERAL_TASKS = [
     for kind, schema in KINDS["algorithm"].items()
     if issubclass(schema, AlgorithmSettings) and schema.takes_several_tasks
 ]
+_SUMMING = tuple(kind for kind, schema in KINDS["algorithm"].items() if getattr(schema, "sums_need", None))
 
 
 class RunSettings(CommonSettings):
@@ -94,9 +95,24 @@ class RunSettings(CommonSettings):
             for need in section.needs() if isinstance(section, Section) else ():
                 self.network.require(need)
         self.network.settle(self)
+        if self.network.can("sums"):
+            self._check_sums()
         self.controller.check()
         self._settle_stop()
         return self
+
+    def _check_sums(self) -> None:
+        chosen: list[tuple[str, object, tuple[str, ...]]] = [("algorithm.kind", self.algorithm.kind, _SUMMING)]
+        for key, needed in (self.algorithm.sums_need or {}).items():
+            chosen.append((f"algorithm.{key}", getattr(self.algorithm, key), (needed,)))
+        for key, value, allowed in [*chosen, ("messages.codec", self.messages.codec, ("none",))]:
+            if value not in allowed:
+                named = f'"{value}"' if isinstance(value, str) else "your own"
+                choices = " or ".join(f'"{choice}"' for choice in allowed)
+                raise InputError(
+                    f'{key}: {named} is not available with network.access = "over_the_air", where the server receives '
+                    f"only the analog sum of a round's updates; use {choices}"
+                )
 
     def _settle_stop(self) -> None:
         stop, rules = self.stop, ("none", *self.algorithm.rules)

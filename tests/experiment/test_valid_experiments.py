@@ -89,7 +89,15 @@ FADING = merged(
     {"kind": "fading", "slot_s": 2e-4},
     table(access=["noma"], delivery=["packet"], nakagami_m=[3], uplink_snr_db=[-20, [0, 10, 30]]),
 )
+CELLULAR = merged(
+    {"kind": "cellular"},
+    st.sampled_from([{}, {"layout": "ring", "speed_mps": 30}, {"shadowing_db": 8}, {"uplink_snr_db": [-20, 10, 30]}]),
+    st.sampled_from([{}, {"fading": False}, {"nakagami_m": 3}, {"coherence_s": 1e-3}]),
+    st.sampled_from([{}, {"allocation": "in_turn"}, {"allocation": "finish_together"}, {"access": "over_the_air"}]),
+    table(downlink=["unicast", "instant"], bandwidth_hz=[1e6], snr_gap_db=[8]),
+)
 NETWORKS = {
+    "cellular": CELLULAR,
     "links": merged(
         {"kind": "links"},
         table(rate_bps=[1e6, [1e4, 1e6, 1e9]], latency_s=[0.01], capacity_bps=[2e6], downlink=["instant"]),

@@ -21,7 +21,7 @@ from gradwave.harness.settings.profiles import Profile
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.settings.task import DATASETS, MODELS
 from gradwave.harness.support.seeds import Seeds
-from gradwave.ns3_scripts.fading import network as fading
+from gradwave.ns3_scripts.fading import scenario as fading
 from gradwave.ns3_scripts.ip import network as ip
 from gradwave.ns3_scripts.wifi import network as wifi
 from gradwave.training.tasks.task import Task

@@ -18,6 +18,7 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
 from gradwave.training.algorithms.aggregation import Update, build_aggregate, mean
+from gradwave.training.algorithms.over_the_air import OverTheAir
 from gradwave.training.compression.codecs import WHOLE, Encoded
 from gradwave.training.compression.compressor import Compressor, ModelCompressor, ModelDifferences
 from gradwave.training.execution.local import train_locally
@@ -57,6 +58,10 @@ class Algorithm:
         self._aggregate = build_aggregate(rule, self.task.initial)
         self._workloads: dict[Hashable, Workload] = {}
         self.workloads: dict[str | None, Workload] = {None: self.workload()}
+        self._air: OverTheAir | None = None
+        if settings.network.can("sums"):
+            self._air = OverTheAir(settings, self.task, self.model_bytes, seeds)
+            self._aggregate = self._air.mean
 
     def server(self, node: Node) -> Process:
         raise InputError(f"algorithm.kind: {type(self).__name__} needs a method server(self, node)")
@@ -75,7 +80,8 @@ class Algorithm:
         """
         if not self._update_compressor.is_eager:
             payload = functools.partial(self._encode, compute)
-            return node.send(payload, to, size_bytes=self._update_compressor.size_bytes(), round=round)
+            units = self._air.symbols if self._air else None
+            return node.send(payload, to, size_bytes=self._update_compressor.size_bytes(), round=round, units=units)
         loss, values = self._computed_by(compute)
         encoded = self._update_compressor.encode(values, feedback=("update", node.id))
         return node.send(

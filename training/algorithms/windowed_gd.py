@@ -110,6 +110,10 @@ class WindowedGd(Algorithm):
         """Add one window's gradients to `usable`, by (round, worker). Returns how many stale ones arrived."""
         deadline_s, stale = node.now_s + self._own.window_s, 0
         missing = len(node.workers) - sum(round == first_round for round, _ in usable)
+        if self._air:
+            self._air.call(
+                node, first_round, [id for id in node.workers if (first_round, id) not in usable], deadline_s
+            )
         while missing or not self._own.close_early:
             message = yield node.recv(deadline_s)
             if message is None:

@@ -15,6 +15,7 @@ from gradwave.harness.networks.protocol import SERVER, Account, Link, Network, O
 from gradwave.harness.networks.readings import Readings
 from gradwave.harness.settings.networks.fading import FadingSettings
 from gradwave.harness.support.errors import InputError
+from gradwave.harness.support.fades import log_chance_above
 from gradwave.harness.support.nanoseconds import HORIZON_NS, to_ns
 
 MULTICAST = 0
@@ -26,6 +27,7 @@ class Band:
 
     Attributes:
         senders: The factor of each node that sends. With several, they share slots (NOMA).
+        is_divided: Whether it stands for one worker's share, which `among` works out from the whole width.
     """
 
     phase: Literal["multicast", "distribution", "uplink"]
@@ -33,6 +35,17 @@ class Band:
     rate_bps: float
     senders: dict[int, float]
     receivers: dict[int, float]
+    is_divided: bool = False
+
+    def among(self, workers: int) -> "Band":
+        """What it comes to while so many workers take part.
+
+        The server splits its power with its band, which keeps the SNR. A worker puts all of its own into its share.
+        """
+        if not self.is_divided:
+            return self
+        senders = {node: factor if node == SERVER else workers * factor for node, factor in self.senders.items()}
+        return Band(self.phase, self.width_hz / workers, self.rate_bps, senders, self.receivers)
 
     @property
     def needed_snr(self) -> float:
@@ -42,30 +55,19 @@ class Band:
     def log_success(self, sender: int, receivers: Iterable[int], nakagami_m: float) -> float:
         """ln of the chance that all these receivers decode an attempt that meets no interference."""
         needed = self.needed_snr / self.senders[sender]
-        return sum(_log_gain_above(needed / self.receivers[receiver], nakagami_m) for receiver in receivers)
-
-
-def _log_gain_above(gain: float, nakagami_m: float) -> float:
-    """A fade's power is gamma distributed, with mean 1."""
-    if nakagami_m == 1:
-        return -gain
-    from scipy.special import gammaincc
-
-    chance = float(gammaincc(nakagami_m, nakagami_m * gain))
-    return math.log(chance) if chance else -math.inf
+        return sum(log_chance_above(needed / self.receivers[receiver], nakagami_m) for receiver in receivers)
 
 
 def bands_of(settings: FadingSettings, count: int) -> list[Band]:
     """In the order of their links."""
     down = dict(enumerate(settings.linear_snrs(settings.downlink_snr_db, count), 1))
     up = dict(enumerate(settings.linear_snrs(settings.uplink_snr_db, count), 1))
-    whole_hz, share_hz, server = settings.bandwidth_hz, settings.bandwidth_hz / count, {SERVER: 1.0}
-    bands = [Band("multicast", whole_hz, settings.multicast_rate_bps, server, down)]
-    # The server splits its power with its band, which keeps the SNR. A worker puts all of its own into its share.
-    bands += [Band("distribution", share_hz, settings.distribution_rate_bps, server, {k: down[k]}) for k in down]
+    width_hz, server = settings.bandwidth_hz, {SERVER: 1.0}
+    bands = [Band("multicast", width_hz, settings.multicast_rate_bps, server, down)]
+    bands += [Band("distribution", width_hz, settings.distribution_rate_bps, server, {k: down[k]}, True) for k in down]
     if settings.access == "noma":
-        return [*bands, Band("uplink", whole_hz, settings.uplink_rate_bps, up, server)]
-    return bands + [Band("uplink", share_hz, settings.uplink_rate_bps, {k: count * up[k]}, server) for k in up]
+        return [*bands, Band("uplink", width_hz, settings.uplink_rate_bps, up, server)]
+    return bands + [Band("uplink", width_hz, settings.uplink_rate_bps, {k: up[k]}, server, True) for k in up]
 
 
 def patience(settings: FadingSettings) -> int:
@@ -85,6 +87,9 @@ class Radio(Protocol):
 
     def start(self, link: int, blocks: int, block_ns: int, receivers: tuple[int, ...]) -> None:
         """Give work to an idle link."""
+
+    def admit(self, workers: Sequence[int]) -> None:
+        """From the next attempts on, these workers take part. They divide the band, or meet on it under NOMA."""
 
     def halt(self, link: int) -> None:
         """Make no attempt after the one that is on the air."""
@@ -123,7 +128,11 @@ class _Message:
 
 
 class FadingNetwork(Network):
-    """Each link serves its messages in order."""
+    """Each link serves its messages in order.
+
+    A worker takes part from the first message to or from it until the round ends, or until the server sends again after
+    that worker has answered. The others hold no band.
+    """
 
     def __init__(self, settings: FadingSettings, bands: list[Band], radio: Radio) -> None:
         self.now_ns = 0
@@ -134,15 +143,25 @@ class FadingNetwork(Network):
         self._slot_ns = to_ns(settings.slot_s)
         self._queues: list[deque[_Message]] = [deque() for _ in self._bands]
         self._accounts = [empty_account() for _ in range(self._count + 1)]
-        self._checked: list[tuple[int, ...]] = [()] * len(self._bands)
+        self._checked: list[tuple[tuple[int, ...], int]] = [((), 0)] * len(self._bands)
+        self._started: list[int] = []
+        self._taking_part: set[int] = set()
+        self._admitted: set[int] = set()
+        self._answered: set[int] = set()
+        self._has_changed = False
         self._withdrawn: list[Outcome] = []
         self._readings = Readings()
         self._links: dict[int, list[int]] = {}
 
     def send(self, transfer: Transfer) -> None:
         if transfer.src != SERVER:
-            self._queue(transfer, self._count + transfer.src, transfer.dsts)
-        elif transfer.purpose != "data":
+            self._take_part({transfer.src})
+            return self._queue(transfer, self._count + transfer.src, transfer.dsts)
+        self._taking_part -= self._answered
+        self._has_changed |= bool(self._answered)
+        self._answered.clear()
+        self._take_part(set(transfer.dsts))
+        if transfer.purpose != "data":
             self._queue(transfer, MULTICAST, transfer.dsts)
         else:
             for dst in transfer.dsts:
@@ -160,6 +179,7 @@ class FadingNetwork(Network):
                 self._radio.halt(link)
 
     def advance(self, until_ns: int) -> Sequence[Outcome]:
+        self._prepare()
         outcomes, self._withdrawn = self._withdrawn, []
         self.now_ns, reports = self._radio.advance(self.now_ns if outcomes else until_ns)
         for link, attempts, blocks in reports:
@@ -170,6 +190,8 @@ class FadingNetwork(Network):
             self._end(link, message, attempts, blocks, outcomes)
             if queue:
                 self._start(link, queue[0])
+            elif link > self._count and not self._queues[link - self._count]:
+                self._answered.add(link - self._count)
         return outcomes
 
     def queue_packets(self, node: int) -> int:
@@ -187,8 +209,33 @@ class FadingNetwork(Network):
     def link(self, node: int, other: int) -> Link | None:
         return self._readings.link(node, other, self.now_ns)
 
+    def end_round(self) -> None:
+        messages = (message for link in self._busy_links() for message in self._queues[link] if not message.halted)
+        self._taking_part = {node for message in messages for node in (message.transfer.src, *message.dsts)} - {SERVER}
+        self._answered.clear()
+        self._has_changed = True
+
     def close(self) -> None:
         self._radio.close()
+
+    def _busy_links(self) -> list[int]:
+        return sorted({link for links in self._links.values() for link in links})
+
+    def _take_part(self, workers: set[int]) -> None:
+        self._has_changed |= not workers <= self._taking_part
+        self._taking_part |= workers
+        self._answered -= workers
+
+    def _prepare(self) -> None:
+        """Only now is it known who takes part, since they come one by one within an instant."""
+        if self._has_changed and self._taking_part and self._taking_part != self._admitted:
+            self._admitted = set(self._taking_part)
+            self._radio.admit(sorted(self._admitted))
+            self._started = self._busy_links()
+        for link in self._started:
+            if self._queues[link] and not self._queues[link][0].halted:
+                self._check(link, self._queues[link][0])
+        self._has_changed, self._started = False, []
 
     def _waiting(self, links: Iterable[int]) -> Iterable[tuple[_Message, int]]:
         for link in links:
@@ -196,8 +243,6 @@ class FadingNetwork(Network):
                 yield message, 0 if index else self._radio.progress(link)
 
     def _queue(self, transfer: Transfer, link: int, dsts: tuple[int, ...]) -> None:
-        if self._checked[link] != dsts:
-            self._check(link, transfer.src, dsts)
         packets = transfer.units or self._settings.packets(transfer.size_bytes, self._bands[link].rate_bps)
         if packets * self._slot_ns > HORIZON_NS // 2:
             raise InputError(f"network.slot_s: a message of {packets:,} slots would take decades; shorten either")
@@ -212,6 +257,7 @@ class FadingNetwork(Network):
 
     def _start(self, link: int, message: _Message) -> None:
         message.started_ns = self.now_ns
+        self._started.append(link)
         block_packets = message.block_packets
         self._radio.start(link, message.packets // block_packets, block_packets * self._slot_ns, message.dsts)
 
@@ -225,7 +271,7 @@ class FadingNetwork(Network):
         packets = blocks * message.block_packets
         started_ns = now_ns if message.started_ns is None else message.started_ns
         air_ns = packets * self._slot_ns
-        band = self._bands[link]
+        band = self._bands[link].among(max(1, len(self._admitted)))
         for dst in message.dsts:
             if blocks:
                 # The receiver averages over the fades. What a user's scenario loses is not known here.
@@ -244,15 +290,16 @@ class FadingNetwork(Network):
                 )
             )
 
-    def _check(self, link: int, src: int, dsts: tuple[int, ...]) -> None:
+    def _check(self, link: int, message: _Message) -> None:
         """Refuse a hopeless link before its first attempt. One that carries nothing may be as bad as it likes."""
-        settings, band = self._settings, self._bands[link]
-        if settings.scenario is None:
-            log_attempts = -band.log_success(src, dsts, settings.nakagami_m)
+        settings, case = self._settings, (message.dsts, len(self._admitted))
+        if settings.scenario is None and self._checked[link] != case:
+            band = self._bands[link].among(len(self._admitted))
+            log_attempts = -band.log_success(message.transfer.src, message.dsts, settings.nakagami_m)
             if log_attempts > math.log(settings.max_attempts):
                 at_least = "at least " if len(band.senders) > 1 else ""
                 self._refuse(link, f"a packet is expected to take {at_least}{_written(log_attempts)} attempts")
-        self._checked[link] = dsts
+        self._checked[link] = case
 
     def _give_up(self, link: int) -> NoReturn:
         failures = patience(self._settings)
@@ -269,10 +316,11 @@ class FadingNetwork(Network):
             "distribution": (f"the distribution link to worker {link}", "downlink_snr_db"),
             "uplink": (f"the uplink of worker {link - self._count}", "uplink_snr_db"),
         }[band.phase]
+        fewer = f" or the number of workers in a round ({len(self._admitted)})" if len(self._admitted) > 1 else ""
         raise InputError(
             f"network.{snr}: {name} is nearly always in outage: {finding}, and network.max_attempts is "
             f"{settings.max_attempts:,}; raise the SNR, bandwidth_hz or that limit, "
-            f"or lower {band.phase}_rate_bps or workers.count"
+            f"or lower {band.phase}_rate_bps{fewer}"
         )
 
 

@@ -47,18 +47,21 @@ class _Lone:
         self._nakagami_m = nakagami_m
         self._generator = generator
         self._receivers: tuple[int, ...] = ()
-        self._chance = 1.0
+        self._among = 1
+        self._chance: float | None = None
         self._work = _Work(0, 0)
 
     def start(self, link: int, work: _Work, receivers: tuple[int, ...]) -> None:
         self._work = work
         if receivers != self._receivers:
-            [sender] = self._band.senders
-            self._receivers = receivers
-            self._chance = math.exp(self._band.log_success(sender, receivers, self._nakagami_m))
+            self._receivers, self._chance = receivers, None
 
-    def begin(self, now_ns: int) -> None:
+    def begin(self, now_ns: int, taking_part: Sequence[int]) -> None:
         work = self._work
+        if self._chance is None or self._among != len(taking_part):
+            [sender], self._among = self._band.senders, len(taking_part)
+            band = self._band.among(self._among)
+            self._chance = math.exp(band.log_success(sender, self._receivers, self._nakagami_m))
         blocks = min(work.blocks - work.done, _BLOCKS_DRAWN_AT_ONCE)
         if blocks == 1:
             work.successes = (self._generator.geometric(self._chance),)
@@ -70,12 +73,16 @@ class _Lone:
         self.ends_ns = now_ns + work.successes[-1] * work.block_ns
 
     def halt(self, link: int, now_ns: int, reports: list[Report]) -> None:
-        work = self._work
-        work.halted = True
+        self._work.halted = True
         if self.ends_ns is None:
             self._report(reports)
         else:
-            self.ends_ns = now_ns + (work.since_ns - now_ns) % work.block_ns
+            self.cut_short(now_ns)
+
+    def cut_short(self, now_ns: int) -> int:
+        """Forget the draws beyond the attempt that is on the air. Returns when that one ends."""
+        self.ends_ns = now_ns + (self._work.since_ns - now_ns) % self._work.block_ns
+        return self.ends_ns
 
     def progress(self, link: int, now_ns: int) -> int:
         work = self._work
@@ -108,13 +115,15 @@ class _Shared:
         self._snrs = dict(enumerate(band.senders.values(), first_link))
         self._work: dict[int, _Work] = {}
         self._on_air: set[int] = set()
+        self._first_link = first_link
+        self._taking_part: Sequence[int] = ()
 
     def start(self, link: int, work: _Work, receivers: tuple[int, ...]) -> None:
         self._work[link] = work
 
-    def begin(self, now_ns: int) -> None:
+    def begin(self, now_ns: int, taking_part: Sequence[int]) -> None:
         if self._work:
-            self._on_air = set(self._work)
+            self._on_air, self._taking_part = set(self._work), taking_part
             self.ends_ns = now_ns + next(iter(self._work.values())).block_ns
 
     def halt(self, link: int, now_ns: int, reports: list[Report]) -> None:
@@ -127,7 +136,8 @@ class _Shared:
 
     def end(self, now_ns: int, reports: list[Report]) -> bool:
         senders = sorted(self._on_air)
-        decoded = self._decode(senders if self._settings.noma_silence else list(self._snrs))
+        others = () if self._settings.noma_silence else (self._first_link + k - 1 for k in self._taking_part)
+        decoded = self._decode(sorted(self._on_air.union(others)))
         most_failures = patience(self._settings)
         for link in senders:
             work = self._work[link]
@@ -171,6 +181,8 @@ class FastRadio:
                 self._bands.append(_Lone(link, band, settings.nakagami_m, generator))
             else:
                 self._bands += [_Shared(link, band, settings, generator)] * len(band.senders)
+        self._divided = {link for link, band in enumerate(bands) if band.is_divided}
+        self._taking_part: Sequence[int] = ()
         self._due: list[int] = []
         self._ends: list[tuple[int, int]] = []
         self._reports: list[Report] = []
@@ -178,6 +190,14 @@ class FastRadio:
     def start(self, link: int, blocks: int, block_ns: int, receivers: tuple[int, ...]) -> None:
         self._bands[link].start(link, _Work(blocks, block_ns), receivers)
         self._due.append(link)
+
+    def admit(self, workers: Sequence[int]) -> None:
+        for ends_ns, link in list(self._ends) if len(workers) != len(self._taking_part) else ():
+            band = self._bands[link]
+            is_on_air = link in self._divided and band.ends_ns == ends_ns
+            if is_on_air and isinstance(band, _Lone) and (cut_ns := band.cut_short(self._now_ns)) < ends_ns:
+                heapq.heappush(self._ends, (cut_ns, link))
+        self._taking_part = workers
 
     def halt(self, link: int) -> None:
         band = self._bands[link]
@@ -205,7 +225,7 @@ class FastRadio:
             for link in self._due:
                 band = bands[link]
                 if band.ends_ns is None:
-                    band.begin(self._now_ns)
+                    band.begin(self._now_ns, self._taking_part)
                     if band.ends_ns is not None:
                         heapq.heappush(ends, (band.ends_ns, link))
             self._due.clear()

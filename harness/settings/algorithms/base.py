@@ -25,6 +25,8 @@ class AlgorithmSettings(Section):
     takes_several_tasks: ClassVar[bool] = False
     has_instant_reference: ClassVar[bool] = True
     """Whether the plot repeats the run on an instant network."""
+    sums_need: ClassVar[dict[str, str] | None] = None
+    """If its server can do with the sum of the updates: the values that its keys must have for that."""
 
     kind: str | Reference
 

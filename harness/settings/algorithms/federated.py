@@ -66,6 +66,7 @@ class FedAvgSettings(ServerOptimizerSettings, AggregationSettings, SelectionSett
     """Rounds in which selected workers train, and the server averages their models (McMahan et al., 2017)."""
 
     builder = "gradwave.training.algorithms.federated.fedavg:FedAvg"
+    sums_need = {"aggregation": "mean"}
 
     kind: Literal["fedavg"] = "fedavg"
 

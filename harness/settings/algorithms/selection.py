@@ -9,6 +9,9 @@ from gradwave.harness.settings.parse import parse
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.usercode.references import Reference
 
+_BY_COUNT = ("round_robin", "best_link", "proportional_fair", "oort")
+_SELECTIONS = ("uniform", "fedcs", *_BY_COUNT)
+
 
 class OortOptions(Section):
     """docs/algorithms.md describes them. The defaults are the paper's."""
@@ -29,15 +32,15 @@ class SelectionSettings(Section):
     """How many are selected for each round; under `fedcs`, how many are considered. By default all."""
     deadline_s: Duration | None = None
     """A round ends this long after it began, with the updates that are in. By default it waits for all."""
-    selection: Annotated[str | Reference, own("uniform", "best_link", "fedcs", "oort"), AS_LABEL] = "uniform"
-    """Client selection: `uniform`, `best_link`, `fedcs`, `oort`, or your own."""
+    selection: Annotated[str | Reference, own(*_SELECTIONS), AS_LABEL] = "uniform"
+    """Client selection: `uniform`, `round_robin`, `best_link`, `proportional_fair`, `fedcs`, `oort`, or your own."""
     selection_options: Options = {}
     """Keyword arguments for `oort` or for your own selection."""
 
     def check_selection(self) -> None:
         if self.selection == "fedcs" and self.deadline_s is None:
             raise InputError('algorithm.selection: "fedcs" fits workers into a deadline; set algorithm.deadline_s')
-        if self.selection in ("best_link", "oort") and self.workers_per_round is None:
+        if self.selection in _BY_COUNT and self.workers_per_round is None:
             raise InputError(
                 f'algorithm.selection: "{self.selection}" would take every worker; set algorithm.workers_per_round'
             )

@@ -16,6 +16,7 @@ class WindowedGdSettings(AggregationSettings, ScheduledSettings):
 
     builder = "gradwave.training.algorithms.windowed_gd:WindowedGd"
     rules = ("cost", "gradient_norm")
+    sums_need = {"aggregation": "mean", "stale": "purge"}
 
     kind: Literal["windowed_gd"] = "windowed_gd"
     window_s: Duration = 1.0

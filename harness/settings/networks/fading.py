@@ -53,7 +53,7 @@ class FadingSettings(NetworkSettings):
     """With `block`, all of a worker's training data meets one fade and is retransmitted whole, as in the paper. With
     `packet`, each packet has a fade of its own."""
     access: Literal["oma", "noma"] = "oma"
-    """With `oma` (orthogonal multiple access), each worker has its own share of the uplink band. With `noma`, all send
+    """With `oma` (orthogonal multiple access), the workers of a round divide the uplink band. With `noma`, all send
     on the whole band, and the server uses successive interference cancellation."""
     noma_order: Literal["instant", "mean"] = "instant"
     """The order in which the server decodes, strongest first. `instant` goes by the SNR in this slot, and `mean` by the
@@ -61,8 +61,8 @@ class FadingSettings(NetworkSettings):
     noma_cancellation: Literal["decoded", "perfect"] = "decoded"
     """`decoded` stops at the first signal that cannot be decoded. `perfect` cancels that signal too, and goes on."""
     noma_silence: bool = True
-    """With `true`, a worker that has delivered is silent. With `false`, every worker transmits for as long as any has
-    something to send."""
+    """With `true`, a worker that has delivered is silent. With `false`, every worker of the round transmits for as
+    long as any has something to send."""
     nakagami_m: Annotated[float, Field(ge=0.5, le=1000)] = 1.0
     """The Nakagami shape parameter. 1 gives Rayleigh fading, and larger values give milder fading."""
     doppler_hz: Annotated[float, Field(ge=0.01, le=1e4)] | None = None

@@ -32,6 +32,8 @@ struct Band
     Ptr<SpectrumModel> model;
     Ptr<SpectrumChannel> channel;
     double rateBps;
+    bool divided;
+    int parts = 1; // Into which its width is divided, for the attempt on the air.
     std::vector<int> links;
     std::map<int, Ptr<Receiver>> receivers;
     std::vector<Ptr<Receiver>> addressed;
@@ -42,6 +44,7 @@ struct Link
 {
     Band* band;
     Ptr<Transmitter> phy;
+    int node;
     long long blocks = 0;
     long long blockNs = 0;
     long long attempts = 0;
@@ -112,13 +115,13 @@ class Radio::Impl
         Simulator::Destroy();
     }
 
-    void AddBand(double widthHz, double rateBps)
+    void AddBand(double widthHz, double rateBps, bool divided)
     {
         // Bands never meet, and scalar loss models ignore frequency, so each is described at baseband.
         auto model = Create<SpectrumModel>(Bands{{0, widthHz / 2, widthHz}});
         auto channel = CreateObject<SingleModelSpectrumChannel>();
         channel->AddPropagationLossModel(Loss());
-        bands.push_back({model, channel, rateBps});
+        bands.push_back({model, channel, rateBps, divided});
     }
 
     void AddSender(int node, double snrFactor)
@@ -126,7 +129,7 @@ class Radio::Impl
         Band& band = bands.back();
         const int link = links.size();
         band.links.push_back(link);
-        links.push_back({&band, CreateObject<Transmitter>(band.model, m_places[node], link, snrFactor)});
+        links.push_back({&band, CreateObject<Transmitter>(band.model, m_places[node], link, snrFactor), node});
     }
 
     void AddReceiver(int node, double snrFactor)
@@ -179,6 +182,7 @@ class Radio::Impl
 
     std::deque<Band> bands;
     std::vector<Link> links;
+    std::vector<int> takingPart; // In order.
 
   private:
     Ptr<PropagationLossModel> Loss() const
@@ -208,14 +212,16 @@ class Radio::Impl
                 continue;
             }
             const Time duration = NanoSeconds(links[*first].blockNs);
+            band->parts = band->divided ? takingPart.size() : 1;
             for (int number : band->links)
             {
                 Link& link = links[number];
                 link.onAir = link.active;
                 link.decodedBy = 0;
-                if (link.active || !m_options.idleSendersSilent)
+                if (link.active || (!m_options.idleSendersSilent && std::ranges::binary_search(takingPart, link.node)))
                 {
-                    link.phy->Send(*band->channel, duration);
+                    // The server splits its power with its band. A worker puts all of its own into its share.
+                    link.phy->Send(*band->channel, duration, link.node ? band->parts : 1);
                 }
             }
             Simulator::Schedule(duration, &Impl::EndAttempt, this, band);
@@ -225,9 +231,10 @@ class Radio::Impl
 
     void EndAttempt(Band* band)
     {
+        const double rateBps = band->rateBps * band->parts; // What the whole width would carry.
         for (const Ptr<Receiver>& receiver : band->addressed)
         {
-            receiver->Decode(band->rateBps, m_options.orderByMean, m_options.cancelUndecoded, [this](int link) {
+            receiver->Decode(rateBps, m_options.orderByMean, m_options.cancelUndecoded, [this](int link) {
                 ++links[link].decodedBy;
             });
         }
@@ -292,9 +299,9 @@ Radio::~Radio()
 }
 
 void
-Radio::AddBand(double widthHz, double rateBps)
+Radio::AddBand(double widthHz, double rateBps, bool divided)
 {
-    m_impl->AddBand(widthHz, rateBps);
+    m_impl->AddBand(widthHz, rateBps, divided);
 }
 
 void
@@ -322,10 +329,16 @@ Radio::Address(int link, const int* nodes, int count)
 }
 
 void
+Radio::Admit(const int* workers, int count)
+{
+    m_impl->takingPart.assign(workers, workers + count);
+}
+
+void
 Radio::Start(int number, long long blocks, long long blockNs)
 {
     Link& link = m_impl->links[number];
-    link = {.band = link.band, .phy = link.phy, .blocks = blocks, .blockNs = blockNs, .active = true};
+    link = {.band = link.band, .phy = link.phy, .node = link.node, .blocks = blocks, .blockNs = blockNs, .active = true};
     m_impl->MakeDue(*link.band);
 }
 

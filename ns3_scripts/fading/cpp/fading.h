@@ -33,12 +33,15 @@ class Radio
     Radio& operator=(const Radio&) = delete;
 
     // Senders and receivers join the band added last. Links are numbered in the order of their senders.
-    void AddBand(double widthHz, double rateBps);
+    // A divided band stands for one worker's share of that width.
+    void AddBand(double widthHz, double rateBps, bool divided);
     void AddSender(int node, double snrFactor);
     void AddReceiver(int node, double snrFactor);
 
     // Chooses which of the receivers on an idle link's band must decode it. At first all must.
     void Address(int link, const int* nodes, int count);
+    // From the next attempts on, these workers take part.
+    void Admit(const int* workers, int count);
     void Start(int link, long long blocks, long long blockNs);
     void Halt(int link);
     long long Progress(int link) const;
@@ -48,6 +51,23 @@ class Radio
 
   private:
     class Impl;
+    Impl* m_impl;
+};
+
+// A scenario's nodes and loss models, by address. A node without a mobility model gets its x, y and z from the list.
+class Losses
+{
+  public:
+    Losses(std::uintptr_t ownNodes, std::uintptr_t ownLoss, const double* positionsM);
+    ~Losses();
+    Losses(const Losses&) = delete;
+    Losses& operator=(const Losses&) = delete;
+
+    void Advance(long long nowNs);
+    double GainDb(int src, int dst);
+
+  private:
+    struct Impl;
     Impl* m_impl;
 };
 

@@ -81,11 +81,11 @@ class Transmitter : public Phy
           psd(psd),
           m_spectrum(ns3::Create<ns3::SpectrumValue>(model))
     {
-        *m_spectrum = psd;
     }
 
-    void Send(ns3::SpectrumChannel& channel, ns3::Time duration)
+    void Send(ns3::SpectrumChannel& channel, ns3::Time duration, double psdFactor)
     {
+        *m_spectrum = psd * psdFactor;
         auto signal = ns3::Create<ns3::SpectrumSignalParameters>();
         signal->psd = m_spectrum;
         signal->duration = duration;

@@ -32,7 +32,9 @@ class RunEnv(gymnasium.Env[Observation, ArrayLike]):
         self.features = features
         self._shape = settings.workers.count, len(features)
         self.observation_space = gymnasium.spaces.Box(-policies.LARGEST, policies.LARGEST, self._shape, np.float32)
-        self.action_space = gymnasium.spaces.Box(0.0, 1.0, self._shape[:1], np.float32)
+        self._each = 2 if features == policies.ALLOCATION_FEATURES else 1
+        actions = (settings.workers.count, self._each) if self._each > 1 else self._shape[:1]
+        self.action_space = gymnasium.spaces.Box(0.0, 1.0, actions, np.float32)
         self._settings, self._reward = settings, reward
         self._repetition: int | None = None
         self._child: Child | None = None
@@ -62,7 +64,7 @@ class RunEnv(gymnasium.Env[Observation, ArrayLike]):
     def step(self, action: ArrayLike) -> tuple[Observation, float, bool, bool, Info]:
         if (before := self._observed) is None:
             raise gymnasium.error.ResetNeeded("no episode is under way; call reset()")
-        self._observed, info = self._ask(policies.checked_action(action, self._shape[0], "action"))
+        self._observed, info = self._ask(policies.checked_action(action, self._shape[0], "action", self._each))
         is_over = self._observed is None
         truncated = is_over and info["stop_reason"] in _LIMITS
         return (

@@ -9,6 +9,7 @@ from gradwave.harness.kernel.recorder import Row
 from gradwave.harness.kernel.runtime import Runtime
 from gradwave.harness.kernel.tables import tables_of
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.support.nanoseconds import NS_PER_S
 from gradwave.harness.support.pausing import Pause, pausable
 from gradwave.jobs import child
 from gradwave.runs.simulation import prepared
@@ -36,13 +37,15 @@ class _Progress:
     def __init__(self) -> None:
         self.runtime: Runtime | None = None
         self._rounds = 0
+        self._spent_j = 0.0
         self._latest: Row = {"time_s": 0.0}
         self._losses: dict[str | None, float] = {}
 
     def info(self) -> Row:
         if (runtime := self.runtime) is None:  # A controller is first asked while the run is being put together.
             return {}
-        rows, now_s = runtime.recorder.rounds[self._rounds :], runtime.clock.now_s
+        # An allocation is asked while the network is ahead of the clock.
+        rows, now_s = runtime.recorder.rounds[self._rounds :], runtime.network.now_ns / NS_PER_S
         self._rounds += len(rows)
         duration_s, fall = now_s - self._latest["time_s"], 0.0
         for row in rows:
@@ -54,7 +57,11 @@ class _Progress:
                 self._losses[task] = loss
         self._latest["time_s"] = now_s
         received = sum(row["received"] for row in rows)
-        return self._latest | {"duration_s": duration_s, "loss_fall": fall, "received": received}
+        step = {"duration_s": duration_s, "loss_fall": fall, "received": received}
+        if hasattr(runtime.settings.network, "allocation"):
+            spent_j = sum(account["radio_energy_j"] for account in runtime.network.accounts()[1:])
+            step["radio_energy_j"], self._spent_j = spent_j - self._spent_j, spent_j
+        return self._latest | step
 
 
 def episode(settings: RunSettings, repetition: int) -> Generator[Step, list[float], None]:

@@ -18,6 +18,7 @@ Reward = Callable[[dict[str, Any]], float]
 _AGENTS: dict[str, tuple[str, str, str, Callable[[policies.Policy], object], tuple[str, ...]]] = {
     "controller": ("controller", "kind", "options", policies.as_controller, policies.CONTROLLER_FEATURES),
     "selection": ("algorithm", "selection", "selection_options", policies.as_selection, policies.SELECTION_FEATURES),
+    "allocation": ("network", "allocation", "allocation_options", policies.as_allocation, policies.ALLOCATION_FEATURES),
 }
 """The section and key that the agent takes over, the key of that one's options, its plug, and what it sees."""
 
@@ -25,7 +26,7 @@ _AGENTS: dict[str, tuple[str, str, str, Callable[[policies.Policy], object], tup
 def make_env(
     experiment: str | os.PathLike[str] | Mapping[str, Any],
     *,
-    agent: Literal["controller", "selection"] = "controller",
+    agent: Literal["controller", "selection", "allocation"] = "controller",
     reward: Reward | None = None,
     overrides: Iterable[str] = (),
 ) -> "RunEnv":
@@ -33,7 +34,8 @@ def make_env(
 
     Args:
         experiment: A TOML file, a preset's name or a dict, as for `run`. It must have a single point.
-        agent: `controller` sets each worker's persistence; `selection` chooses the workers of each round.
+        agent: `controller` sets each worker's persistence; `selection` chooses the workers of each round;
+            `allocation` shares out a cellular uplink, and takes a step whenever the senders or the fades change.
         reward: A function of a step's `info`. By default minus the round's duration; or, where `stop.time_s` is the
             only limit, the fall of the loss.
         overrides: Each `KEY=VALUE`, as for `gradwave run --set`.

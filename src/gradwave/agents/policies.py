@@ -18,6 +18,8 @@ _QUEUE = ("queue_packets", "persistence", "attempts", "failures", "delay_s")
 _HISTORY = ("samples", "compute_s", "selected", "missed", "last_round", "loss", "download_s", "upload_s", "duration_s")
 CONTROLLER_FEATURES = (*_WHEN, *_QUEUE, *_LINK)
 SELECTION_FEATURES = (*_WHEN, *_HISTORY, *_LINK)
+ALLOCATION_FEATURES = ("time_s", "sending", "bits_left", "snr_db")
+_LEAST_POWER = 1e-3
 LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -53,6 +55,25 @@ def as_selection(policy: Policy) -> Callable[[Any], list[int]]:
     return learned
 
 
+def as_allocation(policy: Policy) -> Callable[[Any], tuple[ArrayLike, ArrayLike]]:
+    """A value for `network.allocation` that acts as `policy` would in `make_env(..., agent="allocation")`.
+
+    Args:
+        policy: From an observation to a row for each worker: its claim on the band, and its fraction of full power.
+    """
+
+    def learned(seen: Any) -> tuple[ArrayLike, ArrayLike]:
+        observation, rows = np.zeros((seen.worker_count, len(ALLOCATION_FEATURES)), np.float32), seen.workers - 1
+        observation[:, 0] = seen.time_s
+        observation[rows, 1:] = np.stack([np.ones(len(rows)), seen.bits_left, 10 * np.log10(seen.snrs)], axis=1)
+        action = checked_action(policy(observation), seen.worker_count, "network.allocation", each=2)
+        claims, powers = np.reshape(action, (-1, 2))[rows].clip([0, _LEAST_POWER], 1).T
+        claims = claims if claims.any() else np.ones(len(rows))  # So every action gets somewhere.
+        return claims / claims.sum(), powers * seen.max_powers_w
+
+    return learned
+
+
 def chosen_by(scores: list[float], most: int) -> list[int]:
     """The workers whose score is at least a half: `most` of them at most, the best first, and never none.
 
@@ -63,13 +84,14 @@ def chosen_by(scores: list[float], most: int) -> list[int]:
     return [at + 1 for at in [at for at in ranked[:most] if scores[at] >= 0.5] or ranked[:1]]
 
 
-def checked_action(action: ArrayLike, workers: int, key: str) -> list[float]:
+def checked_action(action: ArrayLike, workers: int, key: str, each: int = 1) -> list[float]:
     try:
         values: list[float] = np.asarray(action, float).ravel().tolist()
     except (TypeError, ValueError):
         values = []
-    if len(values) != workers or any(value != value for value in values):
-        raise InputError(f"{key}: {action!r:.100} is not an action; give {workers} numbers, one for each worker")
+    if len(values) != workers * each or any(value != value for value in values):
+        wanted = f"{workers} numbers" if each == 1 else f"{workers} rows of {each} numbers"
+        raise InputError(f"{key}: {action!r:.100} is not an action; give {wanted}, one for each worker")
     return values
 
 

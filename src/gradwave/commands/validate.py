@@ -41,7 +41,16 @@ def validate(
     if overrides:
         raise InputError("--set: changes an experiment's settings; name the experiment too, or leave it out")
 
-    from gradwave.validation import fading, wifi_access, wifi_aggregates, wifi_engines, wifi_radio, wifi_theory
+    from gradwave.validation import (
+        cellular,
+        fading,
+        lte,
+        wifi_access,
+        wifi_aggregates,
+        wifi_engines,
+        wifi_radio,
+        wifi_theory,
+    )
 
     checks: list[Check] = []
     stages = {
@@ -51,6 +60,8 @@ def validate(
         "Priorities, link SNR and fades": wifi_radio,
         "Wi-Fi engines": wifi_engines,
         "Fading against theory": fading,
+        "Cellular against theory": cellular,
+        "Cellular against ns-3's LTE": lte,
     }
     for number, (title, stage) in enumerate(stages.items(), 1):
         print(f"[{number}/{len(stages)}] {title}", file=sys.stderr)

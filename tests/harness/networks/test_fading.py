@@ -61,9 +61,52 @@ def test_a_clear_channel_takes_a_slot_for_each_packet(engine):
 def test_each_band_has_its_own_outage(engine, transfer, exponent):
     band = {"downlink_snr_db": [0, 2, 4, 6], "uplink_snr_db": 5, "uplink_rate_bps": 15e6, "multicast_rate_bps": 10e6}
     with opened(4, engine=engine, delivery="packet", **band) as network:
-        outcome = deliver(network, transfer)[0]
+        others = [Transfer(worker, worker, (0,), 1) for worker in (1, 3, 4)]
+        outcome = next(o for o in deliver(network, *others, transfer) if o.transfer_id == 0)
     assert outcome.time_ns == outcome.attempts * MS
     assert_success_rate(outcome.attempts, 3000, math.exp(-exponent))
+
+
+@engines
+@pytest.mark.parametrize(
+    ("algorithm", "network"),
+    [
+        ({"kind": "fedavg", "workers_per_round": 5}, {}),
+        ({"kind": "fedavg", "selection": lambda seen: [1, 2, 3, 4, len(seen.workers)]}, {}),
+        ({"kind": "fedbuff", "concurrency": 5}, {}),
+        ({"kind": "fedavg", "workers_per_round": 5}, {"access": "noma", "noma_silence": False}),
+    ],
+    ids=["sampled", "own selection", "asynchronous", "noma"],
+)
+def test_idle_workers_hold_no_band(engine, algorithm, network):
+    def attempts(count):
+        updates = simulate(
+            task={"train": False},
+            workers={"count": count, "sample_time_s": 0},
+            algorithm=algorithm,
+            messages={"size_bytes": 100 * 625},
+            network={"kind": "fading", "engine": engine, "uplink_snr_db": 0, "downlink_snr_db": 60, **network},
+            stop={"rounds": 8},
+        ).transfers.query("purpose == 'update' and outcome == 'delivered'")
+        return updates.attempts.mean()
+
+    among_many = attempts(50)
+    assert among_many == pytest.approx(attempts(5), rel=0.06)
+    if algorithm["kind"] == "fedavg" and not network:
+        assert among_many == pytest.approx(100 * math.exp((2 ** (5 * 5 / 20) - 1) / 5), rel=0.03)
+
+
+@engines
+def test_a_worker_that_joins_narrows_the_share_of_one_that_is_sending(engine):
+    with opened(2, engine=engine, uplink_snr_db=0, uplink_rate_bps=20e6) as network:
+        network.send(Transfer(0, 1, (0,), 1, units=10**6))
+        sent = []
+        for id in (1, 2):
+            assert not network.advance(id * 4000 * MS)
+            sent.append(10**6 - network.queue_packets(1) - sum(sent))
+            network.send(Transfer(id, 2, (0,), 1, units=10**6))
+    assert_success_rate(4000, sent[0], math.exp(-1))
+    assert_success_rate(4000, sent[1], math.exp(-(2**2 - 1) / 2))
 
 
 @engines

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from cellular_support import timed
 from learning_support import INSTANT, one_weight_task
 
 from gradwave import Candidate, Candidates
@@ -211,3 +212,40 @@ def test_each_samples_loss_is_that_of_a_batch_of_one(loss, width, targets):
     outputs, targets = torch.linspace(-2, 3, 3 * width).reshape(3, width) ** 3, torch.tensor(targets)
     alone = [loss(outputs[[at]], targets[[at]]).item() for at in range(3) if targets[at] != -100]
     assert Objective(None, "cpu", loss).each_loss(outputs, targets, 3) == pytest.approx(alone)
+
+
+def test_round_robin_takes_the_workers_in_turn():
+    updates = timed(5, {"selection": "round_robin", "workers_per_round": 2}, 4).transfers.query("purpose == 'update'")
+    assert updates.groupby("round").src.agg(sorted).tolist() == [[1, 2], [3, 4], [1, 5], [2, 3]]
+
+
+def test_proportional_fair_serves_all_about_equally_and_on_their_better_fades():
+    def run(selection):
+        return simulate(
+            task={"train": False},
+            workers={"count": 8, "sample_time_s": 0},
+            algorithm={"kind": "fedavg", "selection": selection, "workers_per_round": 2},
+            messages={"size_bytes": 1000},
+            network={"kind": "cellular", "uplink_snr_db": {"from": 0, "to": 20}, "coherence_s": 1e-3},
+            stop={"rounds": 400},
+        )
+
+    fair, in_turn, best = map(run, ("proportional_fair", "round_robin", "best_link"))
+    assert fair.workers.updates_used.between(70, 130).all() and best.workers.updates_used.min() < 10
+    assert best.run.time_s < fair.run.time_s < 0.8 * in_turn.run.time_s
+
+
+@pytest.mark.parametrize("network", [{}, {"rate_bps": [1e6, 2e6, 5e6, 9e6]}])
+def test_on_steady_or_unknown_links_proportional_fair_gives_equal_turns(network):
+    algorithm = {"kind": "fedavg", "selection": "proportional_fair", "workers_per_round": 1}
+    common = {"task": {"train": False}, "workers": {"count": 4}, "stop": {"rounds": 20}}
+    assert (
+        simulate(algorithm=algorithm, network={"kind": "links", **network}, **common).workers.updates_used.eq(5).all()
+    )
+
+
+@pytest.mark.parametrize("selection", ["best_link", "proportional_fair"])
+def test_scheduling_by_channel_passes_over_an_absent_worker(selection):
+    algorithm, workers = {"selection": selection, "workers_per_round": 1}, {"absences": [{"worker": 2}]}
+    results = timed(2, algorithm, 4, workers, uplink_snr_db=[-10, 20], downlink="instant")
+    assert results.workers.updates_used.tolist() == [4, 0]

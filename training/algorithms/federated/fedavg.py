@@ -61,6 +61,8 @@ class FedAvg(Federated):
             deadline_s = own.deadline_s and began_s + own.deadline_s
             round = self._round = _Round(number, node, began_s, deadline_s, work_s and began_s + work_s, set(sampled))
             self._follow(round, self._share(node, weights, sampled, number))
+            if self._air:
+                self._air.call(node, number, sampled, deadline_s)
 
             arrived: dict[int, Message] = {}
             while round.awaited and (message := (yield node.recv(deadline_s))) is not None:
@@ -118,5 +120,7 @@ class FedAvg(Federated):
     def _give_up(self, round: _Round, worker: int) -> None:
         """With no deadline, a round would wait for ever for an update that cannot come."""
         round.awaited.discard(worker)
+        if round is self._round and self._air:
+            self._air.call(round.server, round.number, round.awaited, round.deadline_s)
         if round is self._round and not round.awaited:
             round.server.wake()

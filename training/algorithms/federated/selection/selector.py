@@ -15,7 +15,7 @@ from gradwave.harness.usercode.references import Reference
 from gradwave.training.algorithms.federated.selection.fedcs import FedCs
 from gradwave.training.algorithms.federated.selection.oort import Oort
 from gradwave.training.algorithms.federated.selection.seen import Candidate, Candidates
-from gradwave.training.algorithms.federated.selection.simple import best_link, uniform
+from gradwave.training.algorithms.federated.selection.simple import ProportionalFair, RoundRobin, best_link, uniform
 
 
 @dataclass
@@ -83,7 +83,13 @@ def _selection_of(own: SelectionSettings) -> Callable[[Candidates], Any] | None:
         return own.selection.load_function("algorithm.selection", "select", own.selection_options)  # type: ignore[no-any-return]
     if own.selection == "oort":
         return Oort(own.oort_options())
-    return FedCs() if own.selection == "fedcs" else best_link if own.selection == "best_link" else None
+    rules: dict[str, Callable[[Candidates], Any]] = {
+        "fedcs": FedCs(),
+        "best_link": best_link,
+        "round_robin": RoundRobin(),
+        "proportional_fair": ProportionalFair(),
+    }
+    return rules.get(own.selection)
 
 
 def _checked(chosen: Any, workers: range) -> list[int]:

@@ -1,0 +1,1 @@
+"""One base station and its workers, whose rates follow their channels."""
