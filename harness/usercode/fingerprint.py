@@ -7,8 +7,11 @@ import sys
 import sysconfig
 import traceback
 import types
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+import xxhash
 
 from gradwave.harness.support.files import file_digest
 
@@ -78,10 +81,25 @@ def object_digest(root: object) -> str:
     return _digest(root, glancing=False)
 
 
-def _digest(root: object, glancing: bool) -> str:
+def state_digest(root: object, without: Iterable[object] = ()) -> tuple[str, list[object]]:
+    """A quicker digest of an object as it is now, in which a user's module counts by its variables, not its files.
+
+    Also returns the parts that could not be looked into.
+
+    Args:
+        without: Parts that count only by their place in this list.
+    """
+    unreadable: list[object] = []
+    return _digest(root, False, without, unreadable), unreadable
+
+
+def _digest(
+    root: object, glancing: bool, without: Iterable[object] = (), unreadable: list[object] | None = None
+) -> str:
     """A glance reads only the start of an object, and enters no set: enough to put a set's members in order."""
-    digest = hashlib.sha256()
-    visited: dict[int, tuple[int, object]] = {}  # Holds each object, so that no id is used again.
+    digest = hashlib.sha256() if unreadable is None else xxhash.xxh3_128()
+    # It holds each object, so that no id is used again.
+    visited: dict[int, tuple[int, object]] = {id(part): (-place, part) for place, part in enumerate(without, 1)}
     stack = [root]
     while stack and not (glancing and len(visited) > _OBJECTS_IN_A_GLANCE):
         value = stack.pop()
@@ -94,13 +112,13 @@ def _digest(root: object, glancing: bool) -> str:
         else:
             if not isinstance(value, tuple | frozenset):  # Whether equal constants are shared is chance.
                 visited[id(value)] = (len(visited), value)
-            parts = [len(value)] if glancing and isinstance(value, set | frozenset) else _parts(value)
+            parts = [len(value)] if glancing and isinstance(value, set | frozenset) else _parts(value, unreadable)
             digest.update(f"{type(value).__name__}:{len(parts)},".encode())
             stack.extend(reversed(parts))
     return digest.hexdigest()
 
 
-def _parts(value: Any) -> list[Any]:
+def _parts(value: Any, unreadable: list[object] | None) -> list[Any]:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         dense = value.detach().cpu().to_dense().flatten().contiguous()
@@ -121,6 +139,8 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, types.ModuleType):
         filename = vars(value).get("__file__") or ""
         own = filename and is_users_module(value.__name__) and Path(filename).is_file()
+        if own and unreadable is not None:
+            return [{name: part for name, part in vars(value).items() if not name.startswith("__")}]
         return [value.__name__, *(map(file_digest, local_sources(Path(filename))) if own else ())]
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names]
@@ -133,6 +153,8 @@ def _parts(value: Any) -> list[Any]:
     try:
         reduced = value.__reduce_ex__(4)
     except Exception:  # What cannot be pickled holds no state that could reach a run.
+        if unreadable is not None:
+            unreadable.append(value)
         return []
     if isinstance(reduced, str):
         return [reduced]

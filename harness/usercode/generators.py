@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib.machinery
+import pickle
 import random
 import sys
 import types
@@ -58,6 +59,18 @@ def seeded(generators: Sequence[Any], seed: int) -> Iterator[None]:
                 else:
                     generator.seed(own_seed % 2**32)
         yield
+
+
+def states_of(generators: Sequence[Any]) -> bytes:
+    """It differs once any of them has been drawn from."""
+
+    def state(generator: Any) -> Any:
+        if isinstance(generator, np.random.Generator):
+            return generator.bit_generator.state
+        found = generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
+        return found.numpy() if hasattr(found, "numpy") else found
+
+    return pickle.dumps([*map(state, generators)])
 
 
 def _belongs_to_a_library(value: object) -> bool:

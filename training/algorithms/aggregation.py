@@ -45,6 +45,11 @@ def build_aggregate(settings: AggregationSettings, like: Tensor) -> Aggregate:
     return functools.partial(trimmed_mean, 0.5 if choice == "median" else settings.trim_fraction, like)
 
 
+def is_built_in(aggregate: Aggregate) -> bool:
+    """Whether its result follows from the updates and the settings alone."""
+    return isinstance(aggregate, functools.partial) and aggregate.func in (mean, trimmed_mean)
+
+
 def mean(like: Tensor, updates: Iterable[Update]) -> Tensor:
     """Weighted by samples. Each value is averaged over the updates that delivered it, or else is 0."""
     total, samples, partial_samples = torch.zeros_like(like), 0, None

@@ -10,6 +10,7 @@ from gradwave.harness.devices.work import Workload
 from gradwave.harness.kernel.exchange import Sent
 from gradwave.harness.kernel.messages import Message
 from gradwave.harness.kernel.node import Node, Process
+from gradwave.harness.kernel.recorder import Learner
 from gradwave.harness.networks.protocol import SERVER
 from gradwave.harness.settings.algorithms.aggregation import AggregationSettings
 from gradwave.harness.settings.algorithms.base import OwnAlgorithmSettings
@@ -17,13 +18,15 @@ from gradwave.harness.settings.messages import DROPPING
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
-from gradwave.training.algorithms.aggregation import Update, build_aggregate, mean
+from gradwave.training.algorithms.aggregation import Aggregate, Update, build_aggregate, mean
 from gradwave.training.algorithms.over_the_air import OverTheAir
 from gradwave.training.compression.codecs import WHOLE, Encoded
 from gradwave.training.compression.compressor import Compressor, ModelCompressor, ModelDifferences
-from gradwave.training.execution.local import train_locally
+from gradwave.training.execution.job import Job, Recipe
 from gradwave.training.execution.optimizers import PlainSgd
 from gradwave.training.hardware.workload import training_of
+from gradwave.training.execution.trainer import Trainer
+from gradwave.training.execution.values import Values
 from gradwave.training.tasks.build import build_task
 
 __all__ = ["Algorithm", "Update", "build_own", "mean_loss"]
@@ -47,21 +50,29 @@ class Algorithm:
         self.seeds = seeds
         self.options = getattr(settings.algorithm, "options", {})
         self.task = build_task(settings.task, settings.workers.count, seeds, settings.measure)
-        self.learners = {None: self.task}
+        self._execution = Trainer(self.task, is_lent=isinstance(settings.algorithm, OwnAlgorithmSettings))
+        stores = self.task.trains and settings.algorithm.stores_training(settings)
+        self.learners: dict[str | None, Learner] = {None: Values(self._execution) if stores else self.task}
         messages = settings.messages
         self._update_compressor = Compressor(messages, "codec", self.task, messages.feeds_back)
         self._model_compressor = (ModelDifferences if messages.model_codec in DROPPING else ModelCompressor)(
             messages, self.task
         )
         self.model_bytes, self.model_size = self._update_compressor.model_bytes, self.task.layout.count
-        rule = settings.algorithm if isinstance(settings.algorithm, AggregationSettings) else AggregationSettings()
-        self._aggregate = build_aggregate(rule, self.task.initial)
         self._workloads: dict[Hashable, Workload] = {}
         self.workloads: dict[str | None, Workload] = {None: self.workload()}
         self._air: OverTheAir | None = None
         if settings.network.can("sums"):
             self._air = OverTheAir(settings, self.task, self.model_bytes, seeds)
             self._aggregate = self._air.mean
+
+    @functools.cached_property
+    def _aggregate(self) -> Aggregate:
+        """A property, so that it does not hide a method of this name in a user's subclass."""
+        own = self.settings.algorithm
+        return build_aggregate(
+            own if isinstance(own, AggregationSettings) else AggregationSettings(), self.task.initial
+        )
 
     def server(self, node: Node) -> Process:
         raise InputError(f"algorithm.kind: {type(self).__name__} needs a method server(self, node)")
@@ -150,19 +161,14 @@ class Algorithm:
         if optimizer is None and learning_rate is None:
             learning_rate = task.default_learning_rate() if task.trains else 0
         make: Callable[..., Any] = optimizer or PlainSgd
-        loss, trained = train_locally(
-            task,
-            task.data.train.take(task.shares[worker - 1]),
-            weights,
-            optimizer=make if learning_rate is None else functools.partial(make, lr=learning_rate),
-            epochs=epochs,
-            batch_size=batch_size,
-            draws=(worker, round),
-            proximal_weight=proximal_weight,
-            max_samples=max_samples,
-            sample_losses=sample_losses,
+        make = make if learning_rate is None else functools.partial(make, lr=learning_rate)
+        recipe = Recipe(make, optimizer is not None, epochs, batch_size, proximal_weight, sample_losses is not None)
+        [trained] = self._execution.recall(
+            [Job(recipe, weights, task.shares[worker - 1], (worker, round), max_samples)]
         )
-        return loss, task.layout.difference(trained, weights)
+        if sample_losses is not None:
+            sample_losses += trained.sample_losses
+        return trained.loss, task.layout.difference(trained.weights, weights)
 
     def workload(
         self,

@@ -4,6 +4,7 @@ An iteration is one model sent out. It lasts one window, or more where `min_grad
 cost-based stop asks for them. Each window is a round.
 """
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -22,6 +23,7 @@ from gradwave.harness.settings.algorithms.windowed_gd import WindowedGdSettings
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.seeds import Seeds
 from gradwave.training.algorithms.base import Algorithm, Update, mean_loss
+from gradwave.training.execution.naming import name_of_tensor
 from gradwave.training.execution.schedules import build_schedule
 
 
@@ -30,6 +32,7 @@ class WindowedGd(Algorithm):
         super().__init__(settings, seeds)
         self._own = own
         self.workloads[None] = self.workload(batch_size=None, kind="gradient")
+        self._stores = own.stores_training(settings)
         self._schedule = build_schedule(own.schedule, settings.stop)
         self._computed: dict[tuple[int, int], tuple[float, Tensor]] = {}
         self._uploads: dict[int, tuple[int, Sent]] = {}
@@ -137,17 +140,27 @@ class WindowedGd(Algorithm):
 
     def _noise(self, weights: Tensor, received: Tensor, first_round: int, round: int) -> float | None:
         """The squared distance of the received mean from the full gradient at the same weights (eq. 6)."""
-        measure = self.settings.measure
+        measure, execution = self.settings.measure, self._execution
         if not (measure.gradient_noise and measure.every and round % measure.every == 0):
             return None
         known = {worker: gradient for (of, worker), (_, gradient) in self._computed.items() if of == first_round}
-        error = (self.task.full_gradient(weights, first_round, known) - received)[: self.task.layout.trainable]
-        return error.dot(error).item()
+
+        def distance() -> float:
+            with execution.state.watching(trains=True) if self._stores else contextlib.nullcontext():
+                error = (self.task.full_gradient(weights, first_round, known) - received)[: self.task.layout.trainable]
+            return error.dot(error).item()
+
+        if not (self._stores and execution.checkpoints):
+            return distance()
+        name = execution.name("noise", name_of_tensor(weights), name_of_tensor(received), first_round)
+        return execution.remembered(name, distance)
 
     def _gradient(self, worker: int, weights: Tensor, round: int) -> tuple[float, Tensor]:
         """Kept for the iteration, since the noise needs again the gradients that arrived."""
         if (round, worker) not in self._computed:
-            self._computed[round, worker] = self.task.gradient(worker, weights, round)
+            self._computed[round, worker] = (self._execution if self._stores else self.task).gradient(
+                worker, weights, round
+            )
         return self._computed[round, worker]
 
     def worker(self, node: Node) -> Process:

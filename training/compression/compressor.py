@@ -12,6 +12,7 @@ from gradwave.harness.kernel.messages import Message
 from gradwave.harness.kernel.node import Node
 from gradwave.harness.settings.messages import MessagesSettings
 from gradwave.training.compression.codecs import WHOLE, Codec, Encoded, OwnCodec, build_codec
+from gradwave.training.execution.spill import Spill
 from gradwave.training.tasks.task import Task
 
 
@@ -29,7 +30,7 @@ class Compressor:
         self._key, self._fraction, self._task = f"messages.{key}", settings.topk_fraction, task
         self._feeds_back = feeds_back
         self._codecs: dict[tuple[int, int], Codec] = {}
-        self._residuals: dict[Hashable, Tensor] = {}
+        self._residuals = Spill()
         self.model_bytes = settings.size_bytes or task.layout.size_bytes
         self.is_eager = task.trains and (feeds_back or not isinstance(choice, str))
 
@@ -41,14 +42,17 @@ class Compressor:
 
     def encode(self, values: Tensor, part: slice = WHOLE, feedback: Hashable = None) -> Encoded:
         """What the codec leaves out is added to the next vector that has the same `feedback`, unless that is None."""
-        codec = self._codec(part)
         if not self._feeds_back or feedback is None:
-            return codec.encode(values)
-        if feedback in self._residuals:
-            values = values + self._residuals[feedback]
-        encoded = codec.encode(values)
-        self._residuals[feedback] = values - codec.decode(encoded)[0]
+            return self._codec(part).encode(values)
+        residual = self._residuals[feedback] if feedback in self._residuals else None  # noqa: SIM401 - it has no get
+        encoded, self._residuals[feedback] = self.encode_with(values, residual, part)
         return encoded
+
+    def encode_with(self, values: Tensor, residual: Tensor | None, part: slice = WHOLE) -> tuple[Encoded, Tensor]:
+        """Encode the values plus an earlier residual. Also returns the new one: what the codec left out."""
+        codec, values = self._codec(part), values if residual is None else values + residual
+        encoded = codec.encode(values)
+        return encoded, values - codec.decode(encoded)[0]
 
     def decode(self, encoded: Encoded, message: Message) -> tuple[Tensor, Tensor | None]:
         """As `Codec.decode`, less what the message lost. A stretched packet stands for its share of the bytes."""

@@ -3,92 +3,87 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
 
-from gradwave.training.data import Split
-from gradwave.training.execution.optimizers import MakeOptimizer, needs_closure
+from gradwave.training.execution.job import Job, Trained
+from gradwave.training.execution.optimizers import needs_closure
 from gradwave.training.tasks.task import Task
 
-__all__ = ["MakeOptimizer", "batches", "train_locally"]
 
-
-def train_locally(
-    task: Task,
-    split: Split,
-    weights: Tensor,
-    *,
-    optimizer: MakeOptimizer,
-    epochs: int,
-    batch_size: int,
-    draws: tuple[int, ...],
-    proximal_weight: float = 0.0,
-    max_samples: int | None = None,
-    sample_losses: list[float] | None = None,
-) -> tuple[float, Tensor]:
-    """Train from `weights` with a fresh optimizer. Returns the mean loss of the samples seen, and the new weights.
-
-    Args:
-        draws: Seeds the shuffling and dropout, so that they do not depend on the order of computing.
-        proximal_weight: FedProx's mu: adds mu / 2 times the squared distance from `weights` to what is minimized.
-        max_samples: Stop after exactly this many samples, over all epochs.
-        sample_losses: A list that gains the loss of each sample seen.
-    """
-    if not task.trains or not len(split) or max_samples == 0:
-        return float("nan"), weights
-    layout = task.layout
-    layout.write(weights)
+def train_locally(task: Task, job: Job) -> Trained:
+    """On the task's own module, with a fresh optimizer. Nothing here waits for a GPU before the last step."""
+    recipe, layout, objective = job.recipe, task.layout, task.objective
+    if not task.trains or not job.samples:
+        return Trained(job.weights, math.nan, [])
+    split, proximal_weight = task.training_data, recipe.proximal_weight
+    layout.write(job.weights)
     task.module.train()
-    stepper = optimizer(layout.parameters)
     anchors = [parameter.detach().clone() for parameter in layout.parameters] if proximal_weight else []
-    shuffler = torch.Generator().manual_seed(task.seeds.integer("shuffle", *draws))
+    sample_losses: list[float] = []
 
     def differentiate(batch: Tensor) -> Tensor:
         for parameter in layout.parameters:
             parameter.grad = None
-        outputs, targets = task.objective.forward(split, batch)
-        loss = task.objective.loss(outputs, targets)
-        if sample_losses is not None:
-            sample_losses.extend(task.objective.each_loss(outputs, targets, len(batch)))
+        outputs, targets = objective.forward(split, batch)
+        loss = objective.loss(outputs, targets)
+        if recipe.wants_losses:
+            sample_losses.extend(objective.each_loss(outputs, targets, len(batch)))
         loss.backward()
         for parameter, anchor in zip(layout.parameters, anchors, strict=False):
             pull = (parameter.detach() - anchor).mul_(proximal_weight)
             parameter.grad = pull if parameter.grad is None else pull.add_(parameter.grad)
         return loss
 
-    def objective(batch: Tensor) -> Tensor:
+    def minimized(batch: Tensor) -> Tensor:
         """For optimizers that search along a line, and so need the value that the gradient belongs to."""
         pairs = zip(layout.parameters, anchors, strict=False)
         return differentiate(batch) + proximal_weight / 2 * sum((p.detach() - a).square().sum() for p, a in pairs)
 
-    total, seen, searches = 0.0, 0, needs_closure(stepper)
-    with task.drawing("local", *draws):
-        for batch in batches(len(split), epochs, batch_size, shuffler, max_samples):
+    order, sizes = order_of(task, job)
+    losses = []
+    with task.drawing("local", *job.draws, by_user=recipe.is_own), task.quick_layout():
+        stepper = recipe.optimizer(layout.parameters)
+        searches = needs_closure(stepper)
+        for batch in order.to(split.targets.device).split(sizes):
             if searches:
-                loss = stepper.step(functools.partial(objective, batch))
+                loss = stepper.step(functools.partial(minimized, batch))
             else:
                 loss = differentiate(batch)
                 stepper.step()
-            if not math.isnan(value := loss.item()):  # A batch that is all padding has no mean.
-                total, seen = total + value * len(batch), seen + len(batch)
-    return total / seen if seen else math.nan, layout.read()
+            losses.append(loss.detach().reshape(()))
+    return Trained(layout.read(), mean_loss(torch.stack(losses).tolist(), sizes), sample_losses)
 
 
-def batches(
-    count: int, epochs: int, batch_size: int, shuffler: torch.Generator, max_samples: int | None = None
-) -> Iterator[Tensor]:
-    """Example numbers, shuffled anew for each epoch.
+def mean_loss(losses: Iterable[float], sizes: Iterable[int]) -> float:
+    """Over batches of these sizes. One that is all padding has no mean, and does not count."""
+    total, seen = 0.0, 0
+    for loss, size in zip(losses, sizes, strict=False):
+        if not math.isnan(loss):
+            total, seen = total + loss * size, seen + size
+    return total / seen if seen else math.nan
+
+
+def order_of(task: Task, job: Job) -> tuple[Tensor, list[int]]:
+    """The places of the examples in the order of training, shuffled anew for each epoch, and the batches' sizes."""
+    shuffler = torch.Generator().manual_seed(task.seeds.integer("shuffle", *job.draws))
+    count = len(job.examples)
+    orders = [torch.randperm(count, generator=shuffler) for _ in range(0, job.samples, count)]
+    order = job.examples[(torch.cat(orders) if len(orders) > 1 else orders[0]).numpy()[: job.samples]]
+    return torch.from_numpy(order).long(), list(batch_sizes(count, job.samples, job.recipe.batch_size))
+
+
+def batch_sizes(count: int, samples: int, batch_size: int) -> Iterator[int]:
+    """Of epochs over `count` examples, until so many samples are seen.
 
     A lone last example joins the batch before it, since batch normalization fails on one.
 
-    >>> [len(batch) for batch in batches(9, 2, 4, torch.Generator(), max_samples=15)]
+    >>> list(batch_sizes(9, 15, 4))
     [4, 5, 4, 2]
     """
-    left = count * epochs if max_samples is None else min(max_samples, count * epochs)
-    while left:
-        order = torch.randperm(count, generator=shuffler)[:left]
-        left -= len(order)
-        starts = range(0, max(1, len(order) - (batch_size > 1)), batch_size)
-        yield from (order[start:end] for start, end in itertools.pairwise([*starts, len(order)]))
+    for seen in range(0, samples, count):
+        length = min(count, samples - seen)
+        starts = range(0, max(1, length - (batch_size > 1)), batch_size)
+        yield from (end - start for start, end in itertools.pairwise([*starts, length]))

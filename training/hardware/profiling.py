@@ -13,6 +13,7 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.settings.task import TaskSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
+from gradwave.training.execution.job import Job, Recipe
 from gradwave.training.execution.local import train_locally
 from gradwave.training.execution.optimizers import choose_optimizer
 from gradwave.training.tasks.build import build_task
@@ -90,10 +91,8 @@ class _Timer:
             for round in range(steps):
                 task.gradient(1, task.initial.clone(), round)
         else:
-            subset = task.data.train.take(np.arange(steps * step_samples) % len(task.data.train))
-            train_locally(
-                task, subset, task.initial, optimizer=self._optimizer, epochs=1, batch_size=step_samples, draws=()
-            )
+            examples = np.arange(steps * step_samples) % len(task.data.train)
+            train_locally(task, Job(Recipe(self._optimizer, False, 1, step_samples), task.initial, examples, ()))
         for _ in range(steps if stressed else 0):
             (self._matrix @ self._matrix)[0, 0].item()
         return steps * step_samples

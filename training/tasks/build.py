@@ -1,5 +1,7 @@
 """From settings to a `Task`."""
 
+import functools
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,7 +39,7 @@ def build_task(settings: TaskSettings, workers: int, seeds: Seeds, measure: Meas
     data = data_of(settings, seeds)
     shares = shares_of(settings, data, workers, seeds)
     seeds.seed_globals("model")
-    objective = _objective(settings, data)
+    objective = _objective(settings, data, seeds)
     linear = settings.model in ("logistic", "linear") and settings.loss is None
     notes, batch_size = [], measure.batch_size or CHUNK_SAMPLES
     if settings.train:
@@ -113,6 +115,18 @@ def device_of(name: str) -> torch.device:
     return device
 
 
+def _make_repeatable(device: torch.device, seeds: Seeds) -> None:
+    """An operation that has no deterministic form on a GPU still runs, and torch warns of it."""
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # Without it, cuBLAS is not deterministic.
+        torch.cuda.init()
+        torch.cuda.manual_seed_all(seeds.integer("model"))
+        torch.backends.cudnn.benchmark = False
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    elif torch.is_deterministic_algorithms_warn_only_enabled():  # An earlier run of this process was on a GPU.
+        torch.use_deterministic_algorithms(False)
+
+
 def _module(model: str | Reference, bias: bool, data: Data) -> nn.Module:
     if isinstance(model, Reference):
         module = model.load("task.model")
@@ -131,12 +145,16 @@ def _module(model: str | Reference, bias: bool, data: Data) -> nn.Module:
     return module.double() if example.dtype == torch.float64 else module
 
 
-def _objective(settings: TaskSettings, data: Data) -> Objective:
+def _objective(settings: TaskSettings, data: Data, seeds: Seeds) -> Objective:
     device = device_of(settings.device)
+    _make_repeatable(device, seeds)
+    splits = [split for split in (data.train, data.test) if split]
+    padded = any(not isinstance(split.inputs, torch.Tensor) or bool((split.targets < 0).any()) for split in splits)
+    for_classes = functools.partial(losses.classification_loss, padded=padded)
     objective = Objective(
         _module(settings.model, settings.bias, data).to(device).eval(),
         device,
-        losses.regression_loss if data.class_names is None else losses.classification_loss,
+        losses.regression_loss if data.class_names is None else for_classes,
         _own_loss(settings.loss, device) if isinstance(settings.loss, Reference) else None,
         data.given_targets,
         is_own=any(isinstance(value, Reference) and value.is_code for _, value in settings) or bool(settings.metrics),

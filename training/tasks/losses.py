@@ -37,12 +37,15 @@ def classes_second(scores: Tensor, targets: Tensor) -> Tensor | None:
     return None
 
 
-def classification_loss(outputs: Any, targets: Tensor, reduction: str = "mean") -> Tensor:
-    """Cross-entropy; for a single output, the logistic loss `log(1 + exp(-y z))` with y = -1 or +1."""
+def classification_loss(outputs: Any, targets: Tensor, reduction: str = "mean", padded: bool = True) -> Tensor:
+    """Cross-entropy; for a single output, the logistic loss `log(1 + exp(-y z))` with y = -1 or +1.
+
+    Looking for padding waits for a GPU and cannot be batched, so it is done only if the targets may be `padded`.
+    """
     scores = scores_of(outputs)
     if scores.numel() == targets.numel():
         scores = scores.reshape(targets.shape)
-        if targets.min() < 0:
+        if padded and targets.min() < 0:
             scores, targets = scores[targets != PADDING], targets[targets != PADDING]
         return functional.binary_cross_entropy_with_logits(scores, targets.to(scores.dtype), reduction=reduction)
     moved = None if targets.dim() == 1 else classes_second(scores, targets)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,13 +89,14 @@ class Measurer:
     classes: ClassTargets | None
     metrics: Mapping[str, Metric]
 
-    def loss(self, split: Split) -> float | None:
-        total = weights = 0.0
-        for chunk in chunks(len(split), self.batch_size):
-            outputs, targets = self.objective.forward(split, chunk)
-            if weight := self.objective.weight(targets, chunk.stop - chunk.start):
-                total, weights = total + self.objective.loss(outputs, targets).item() * weight, weights + weight
-        return total / weights if weights else None
+    def losses(self, split: Split, batches: Iterable[slice]) -> list[tuple[float, float]]:
+        """Each batch's loss, and what it counts for. One that is all padding is left out."""
+        found = []
+        for batch in batches:
+            outputs, targets = self.objective.forward(split, batch)
+            if weight := self.objective.weight(targets, batch.stop - batch.start):
+                found.append((self.objective.loss(outputs, targets).item(), weight))
+        return found
 
     def scores(self, split: Split | None) -> dict[str, float | None]:
         """The accuracy and each metric."""

@@ -1,9 +1,10 @@
 """A model, its loss, and each worker's share of the data."""
 
 import contextlib
+import functools
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,14 @@ from torch import Tensor
 from gradwave.harness.support.seeds import Seeds
 from gradwave.harness.usercode.generators import generators_in, seeded
 from gradwave.training.data import Data, Split
+from gradwave.training.tasks.layers import channels_last, is_stock
 from gradwave.training.tasks.layout import Layout
 from gradwave.training.tasks.measuring import Measurer, chunks
 
 CHUNK_SAMPLES = 4096
 """The most that goes through the model at once, which bounds the memory that activations take."""
+_MEASURED_PARTS = 6
+"""The training data is measured in up to so many parts, which other cores may take."""
 
 
 class Task:
@@ -51,14 +55,27 @@ class Task:
         self.layout = Layout(self.module)
         self.initial = self.layout.read() if trains else torch.zeros(0)
         self.parameters, self.buffers = slice(self.layout.trainable), slice(self.layout.trainable, None)
-        self._measurer, self._measured_samples, self._notes = measurer, measured_samples, notes
-        self._measured = self._subset(data.train), data.test and self._subset(data.test)
+        self.measurer, self._measured_samples, self._notes = measurer, measured_samples, notes
+        self.is_stock = is_stock(self.module)
         self._shards: dict[int, Split] = {}
         self._frozen = self._frozen_norms()
-        self._generators: list[Any] = []
+        self.generators: list[Any] = []
         if objective.is_own and trains:
             own = generators_in((objective, data))
-            self._generators = list(dict.fromkeys([torch.default_generator, np.random, random, *own]))
+            self.generators = list(dict.fromkeys([*self._global_generators(), *own]))
+
+    @functools.cached_property
+    def training_data(self) -> Split:
+        return self._placed(self.data.train)
+
+    @functools.cached_property
+    def _measured(self) -> tuple[Split, Split | None]:
+        train, test = self._subset(self.data.train), self.data.test and self._placed(self._subset(self.data.test))
+        return self.training_data if train is self.data.train else self._placed(train), test
+
+    @property
+    def measured_samples(self) -> int:
+        return sum(len(split) for split in self._measured if split)
 
     @property
     def notes(self) -> list[str]:
@@ -84,7 +101,7 @@ class Task:
     def shard(self, worker: int) -> Split:
         """The worker's own examples."""
         if worker not in self._shards:
-            self._shards[worker] = self.data.train.take(self.shares[worker - 1])
+            self._shards[worker] = self.training_data.take(self.shares[worker - 1])
         return self._shards[worker]
 
     def default_learning_rate(self) -> float:
@@ -133,20 +150,29 @@ class Task:
             return weights - learning_rate * gradient
         return weights - torch.cat([learning_rate * gradient[self.parameters], gradient[self.buffers]])
 
-    def drawing(self, purpose: str, *indices: int) -> contextlib.AbstractContextManager[None]:
-        """Within this, dropout and augmentation depend on who computes and when, and not on the order of computing."""
-        if not self._generators:
-            return contextlib.nullcontext()
-        seed = self.seeds.integer(purpose, *indices)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed_all(seed)
-        return seeded(self._generators, seed)
+    def drawing(self, purpose: str, *indices: int, by_user: bool = False) -> contextlib.AbstractContextManager[None]:
+        """Within this, dropout and augmentation depend on who computes and when, and not on the order of computing.
+
+        Args:
+            by_user: Whether the user's code will run, even if the task has none.
+        """
+        generators = self.generators or (self._global_generators() if by_user else [])
+        return seeded(generators, self.seeds.integer(purpose, *indices)) if generators else contextlib.nullcontext()
+
+    def quick_layout(self) -> contextlib.AbstractContextManager[Any]:
+        return channels_last(self.module) if self.is_stock and self.device.type == "cpu" else contextlib.nullcontext()
 
     @torch.no_grad()
-    def evaluate(self, weights: Tensor, worker: int | None = None) -> dict[str, float | None]:
+    def evaluate(
+        self,
+        weights: Tensor,
+        worker: int | None = None,
+        each: Callable[[Sequence[Callable[[], Any]]], list[Any]] | None = None,
+    ) -> dict[str, float | None]:
         """The `loss` on the training data, and the `accuracy` and each of `task.metrics` on the test data.
 
         For a worker, they are taken on its own examples: on its training ones, if it has no test set of its own.
+        `each` may make the calls that do the work, and return their results.
         """
         if not self.trains:
             return {"loss": None, "accuracy": None}
@@ -157,8 +183,15 @@ class Task:
                 test = self._subset(self.data.test.take(self.data.test_shares[worker - 1]))
         self.layout.write(weights)
         self.module.eval()
-        with self.drawing("measure"):
-            return {"loss": self._measurer.loss(train), **self._measurer.scores(test)}
+        batches = list(chunks(len(train), self.measurer.batch_size))
+        parts = [batches[some] for some in chunks(len(batches), math.ceil(len(batches) / _MEASURED_PARTS) or 1)]
+        calls: list[Callable[[], Any]] = [functools.partial(self.measurer.losses, train, some) for some in parts]
+        calls.append(functools.partial(self.measurer.scores, test))
+        with self.drawing("measure"), self.quick_layout():
+            *found, scores = each(calls) if each else [call() for call in calls]
+        losses = [pair for pairs in found for pair in pairs]
+        total = sum(weight for _, weight in losses)
+        return {"loss": sum(loss * weight for loss, weight in losses) / total if total else None, **scores}
 
     def measure(self, weights: Tensor) -> tuple[float | None, float | None]:
         found = self.evaluate(weights)
@@ -170,6 +203,18 @@ class Task:
 
     def export(self, weights: Tensor) -> bytes | None:
         return safetensors.torch.save(self.layout.state_dict(weights)) if self.trains else None
+
+    def _global_generators(self) -> list[Any]:
+        gpus = torch.cuda.default_generators if self.device.type == "cuda" else ()
+        return [torch.default_generator, np.random, random, *gpus]
+
+    def _placed(self, split: Split) -> Split:
+        """On the device for good, unless it is behind a Dataset or would take over a quarter of what is free there."""
+        if not isinstance(split.inputs, Tensor):
+            return split
+        is_large = self.device.type == "cuda" and 4 * split.inputs.nbytes > torch.cuda.mem_get_info(self.device)[0]
+        device = split.inputs.device if is_large else self.device
+        return Split(split.inputs.to(device).contiguous(), split.targets.to(device))
 
     def _subset(self, split: Split) -> Split:
         """The same examples in every run, so that runs can be compared."""

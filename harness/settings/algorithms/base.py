@@ -33,6 +33,10 @@ class AlgorithmSettings(Section):
     def settle(self, run: CommonSettings) -> None:
         """Check this section against the others, and fill in the values that depend on them."""
 
+    def stores_training(self, run: CommonSettings) -> bool:
+        """Whether its runs share their training, and go on from what is stored of it."""
+        return False
+
     def default_workers(self) -> int | None:
         """How many workers it comes with, for a run that was given no `workers.count`."""
         return None
@@ -67,3 +71,6 @@ class OwnAlgorithmSettings(AlgorithmSettings):
     kind: Annotated[Reference, own(), AS_LABEL]
     options: Options = {}
     """Whatever your class wants to read from `self.options`."""
+
+    def stores_training(self, run: CommonSettings) -> bool:
+        return True

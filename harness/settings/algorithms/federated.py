@@ -36,6 +36,9 @@ class FederatedSettings(ScheduledSettings):
     retry_s: Duration = 1.0
     """The pause after a lost message: for that worker if asynchronous, and for the server if a round was empty."""
 
+    def stores_training(self, run: CommonSettings) -> bool:
+        return True
+
     def settle(self, run: CommonSettings) -> None:
         super().settle(run)
         if "lr" in self.optimizer_options:

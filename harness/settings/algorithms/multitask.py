@@ -73,6 +73,9 @@ class MultitaskSettings(AlgorithmSettings):
         key = 'algorithm.kind: "multitask"'
         return [Need("whole messages", key), Need("unicast downlink", key)]
 
+    def stores_training(self, run: CommonSettings) -> bool:
+        return True
+
     def settle(self, run: CommonSettings) -> None:
         check_length("algorithm.price", self.price, run.workers.count)
         if "lr" in self.optimizer_options:

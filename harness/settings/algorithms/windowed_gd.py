@@ -41,6 +41,10 @@ class WindowedGdSettings(AggregationSettings, ScheduledSettings):
     """`stop.rule = "gradient_norm"` stops the run once the norm of the mean received gradient is below this
     (epsilon)."""
 
+    def stores_training(self, run: CommonSettings) -> bool:
+        """A linear model's gradient takes about as long to compute as to store."""
+        return run.task.model not in ("logistic", "linear")
+
     def settle(self, run: CommonSettings) -> None:
         super().settle(run)
         if self.min_gradients > run.workers.count:

@@ -17,6 +17,7 @@ from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.harness.support.signals import die_with
 from gradwave.harness.usercode.fingerprint import users_traceback
 from gradwave.jobs.process import Failure
+from gradwave.runs.allowance import Allowance
 from gradwave.runs.simulation import count_workers, simulate
 from gradwave.store.parts import RunFiles
 
@@ -53,8 +54,8 @@ class _Printed(io.FileIO):
         return len(content)
 
 
-def _make(request: tuple[RunSettings, int | None], tell: Tell) -> RunFiles | int:
-    settings, repetition = request
+def _make(request: tuple[RunSettings, int | None, Allowance | None], tell: Tell) -> RunFiles | int:
+    settings, repetition, allowance = request
     last_s = time.monotonic()
 
     def on_progress(share: float) -> None:
@@ -63,7 +64,7 @@ def _make(request: tuple[RunSettings, int | None], tell: Tell) -> RunFiles | int
             last_s = time.monotonic()
             tell(min(1.0, float(share)))
 
-    return count_workers(settings) if repetition is None else simulate(settings, repetition, on_progress)
+    return count_workers(settings) if repetition is None else simulate(settings, repetition, on_progress, allowance)
 
 
 def _attempt(answer: Callable[[Any, Tell], object], request: object, tell: Tell) -> object:

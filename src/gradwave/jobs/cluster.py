@@ -1,36 +1,44 @@
 """Runs on a Dask cluster. The user's files travel to the workers and the results back, with no shared file system."""
 
+import collections
 import contextlib
 import dataclasses
+import functools
+import hashlib
 import itertools
+import json
 import logging
+import operator
 import pickle
 import sys
 import uuid
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
+from gradwave.harness.settings.study import Point
 from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.harness.usercode.fingerprint import is_users_module
 from gradwave.harness.usercode.references import Reference
 from gradwave.jobs import remote
 from gradwave.jobs.pool import Job
 from gradwave.jobs.process import Ending, Failure
-from gradwave.store import sources
+from gradwave.store import files, sources
 from gradwave.store.versions import difference, versions
 
 MAX_PAYLOAD_BYTES = 1_000_000_000
+_MAY_DIFFER = ("network", "controller", "workers", "stop", "measure")
 _CONNECT_S = 10
 _QUEUED = 500
 """Runs that wait at the scheduler beyond those under way. An adaptive cluster grows to meet them."""
 
 
 class Cluster:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, checkpoints: Path) -> None:
         if not isinstance(address, str) or not address.strip():
             raise InputError(f"--cluster: {address!r} is not a scheduler's address, such as tcp://head:8786")
         try:
@@ -40,7 +48,7 @@ class Cluster:
                 "--cluster: Dask is not installed; in gradwave's folder, pip install '.[cluster]'"
             ) from None
         self._dask: Any = distributed
-        self._address = address
+        self._address, self._checkpoints = address, checkpoints
 
     def run(
         self, jobs: Iterable[Job], on_progress: Callable[[float], None]
@@ -50,7 +58,7 @@ class Cluster:
             study = _Study(client)
             try:
                 self._check_software(client)
-                yield from self._gather(client, study, iter(jobs))
+                yield from self._gather(client, study, self._in_families(jobs))
             except ImportError as error:
                 raise InputError(f"--cluster: a worker lacks {error.name}; install the same software on both") from None
             except (OSError, CancelledError) as error:
@@ -61,23 +69,53 @@ class Cluster:
             finally:
                 study.end()
 
-    def _gather(self, client: Any, study: "_Study", waiting: Iterator[Job]) -> Iterator[tuple[Job, Ending]]:
+    def _in_families(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, str, int]]:
+        """Each job, the name of those that may train alike, and how many of those are still to come."""
+        for _, alike in itertools.groupby(jobs, lambda job: job[1]):
+            families = [(job, self._family(*job)) for job in alike]
+            left = collections.Counter(family for _, family in families)
+            for job, family in families:
+                left[family] -= 1
+                yield job, family, left[family]
+
+    def _family(self, point: Point, repetition: int) -> str:
+        settings = point.settings
+        if not (settings.trains and settings.algorithm.stores_training(settings)):
+            return ""
+        alike = {key: value for key, value in point.record["settings"].items() if key not in _MAY_DIFFER}
+        return hashlib.sha256(json.dumps([self._token, alike, settings.workers.count, repetition]).encode()).hexdigest()
+
+    @functools.cached_property
+    def _token(self) -> str:
+        """Stands for the results folder in the workers' checkpoints, so that no other study meets its entries."""
+        path = self._checkpoints / "cluster"
+        if not path.is_file():
+            files.write(path, uuid.uuid4().bytes)
+        return path.read_bytes().hex()
+
+    def _gather(
+        self, client: Any, study: "_Study", waiting: Iterator[tuple[Job, str, int]]
+    ) -> Iterator[tuple[Job, Ending]]:
         ended = self._dask.as_completed(loop=client.loop)
         for count in itertools.count():
             if count % 100 == 0:
                 wanted = _QUEUED + sum(client.nthreads().values())
             for job in itertools.islice(waiting, max(0, wanted - len(study.under_way))):
-                ended.add(study.submit(job))
+                ended.add(study.submit(*job))
             if not study.under_way:
                 return
             future = next(ended)
             ending: Ending
             try:
-                ending, printed = future.result()
+                ending, printed, *_ = future.result()
             except self._dask.KilledWorker as error:
+                if family := study.followers.pop(future, None):  # It may have been its leader that they died of.
+                    ended.add(study.submit(study.under_way.pop(future), family, 0, is_alone=True))
+                    continue
                 ending, printed = Failure("every worker that took this run died", str(error)), ""
             sys.stderr.write(printed)
             future.release()
+            study.followers.pop(future, None)
             yield study.under_way.pop(future), ending
 
     @contextlib.contextmanager
@@ -120,16 +158,28 @@ class _Study:
 
     def __init__(self, client: Any) -> None:
         self.under_way: dict[Any, Job] = {}
+        self.followers: dict[Any, str] = {}
+        self._leaders: dict[str, Any] = {}
         self._client = client
         self._name = uuid.uuid4().hex
         self._payloads: dict[str, Any] = {}
 
-    def submit(self, job: Job) -> Any:
+    def submit(self, job: Job, family: str, to_come: int, is_alone: bool = False) -> Any:
+        """The first run of a family is made before the others, and hands them what it stored."""
         point, repetition = job
         payloads = {ref.fingerprint: self._ship(key, ref) for key, ref in point.settings.references().items()}
         light = sources.with_references(point.settings, lambda ref: dataclasses.replace(ref, pickled=None))
         arguments = self._name, versions(), pickle.dumps(light), repetition, payloads
-        future = self._client.submit(remote.make, *arguments, key=f"run-{self._name}-{point.id}-{repetition}")
+        key = f"{self._name}-{point.id}-{repetition}{'-alone' * is_alone}"
+        leader = None if is_alone else self._leaders.get(family) if to_come else self._leaders.pop(family, None)
+        # Asynchronous runs take their updates in the network's order, so waiting for another would be in vain.
+        leads = bool(family and to_come and not leader and point.settings.algorithm.has_instant_reference)
+        future = self._client.submit(remote.make, *arguments, family, leads, leader, key=f"run-{key}")
+        if leads:
+            self._leaders[family] = future
+            future = self._client.submit(operator.itemgetter(0, 1), future, key=f"ending-{key}", priority=1)
+        elif leader:
+            self.followers[future] = family
         self.under_way[future] = job
         return future
 
@@ -150,7 +200,7 @@ class _Study:
     def end(self) -> None:
         if self._client.status == "running":
             with contextlib.suppress(Exception):  # The error that ended the study is the one to show.
-                self._client.cancel(list(self.under_way))
+                self._client.cancel([*self.under_way, *self._leaders.values()])
                 self._client.run(remote.end_study, self._name, on_error="ignore")
 
 

@@ -1,6 +1,8 @@
 """Runs on this machine, several at once."""
 
 import atexit
+import collections
+import itertools
 import os
 import sys
 import threading
@@ -13,6 +15,7 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.settings.study import Point
 from gradwave.harness.support.errors import InputError
 from gradwave.jobs.process import Child, Ending
+from gradwave.runs.allowance import Allowance
 from gradwave.store.parts import RunFiles
 from gradwave.store.sources import Watch
 
@@ -23,10 +26,10 @@ MAX_JOBS = 1024
 
 
 class Pool:
-    def __init__(self, processes: int) -> None:
+    def __init__(self, processes: int, checkpoints: Path | None = None) -> None:
         if isinstance(processes, bool) or not isinstance(processes, int) or not 1 <= processes <= MAX_JOBS:
             raise InputError(f"--jobs: {processes!r} is not a whole number from 1 to {MAX_JOBS}")
-        self._processes = processes
+        self._processes, self._checkpoints = processes, checkpoints
 
     def run(
         self, jobs: Iterable[Job], on_progress: Callable[[float], None]
@@ -37,13 +40,18 @@ class Pool:
             on_progress: Gets the summed shares done of the runs under way.
         """
         waiting, watch = iter(jobs), Watch()
+        coming = collections.deque(itertools.islice(waiting, self._processes))
         busy: dict[object, tuple[_Slot, Job]] = {}
 
         def start_next(slot: _Slot | None) -> None:
-            if (job := next(waiting, None)) is not None:
+            if coming:
+                # The cores that no run will take go to those that start now.
+                cores = max(1, (self._processes - sum(other.cores for other, _ in busy.values())) // len(coming))
+                job = coming.popleft()
+                coming.extend(itertools.islice(waiting, 1))
                 slot = slot or _take_slot()
                 busy[slot.child.pipe] = slot, job
-                slot.start(job[0].settings, job[1])
+                slot.start(job[0].settings, job[1], Allowance(cores, self._checkpoints))
             elif slot:
                 _release(slot)
 
@@ -75,7 +83,7 @@ def count_workers(settings: RunSettings) -> int:
     """The number of workers that the data has. A child reads it, since that takes torch and the user's code."""
     slot = _take_slot()
     try:
-        slot.start(settings, None)
+        slot.start(settings, None, Allowance())
         workers = slot.child.answer("the data could not be read, to count its workers")
     except BaseException:
         slot.child.stop()
@@ -93,12 +101,13 @@ class _Slot:
     surroundings: object
     ran_users_code: bool = False
     share: float = 0.0
+    cores: int = 1
 
-    def start(self, settings: RunSettings, repetition: int | None) -> None:
+    def start(self, settings: RunSettings, repetition: int | None, allowance: Allowance) -> None:
         references = settings.references().values()
         self.ran_users_code |= any(reference.is_source_code or reference.pickled for reference in references)
-        self.share = 0.0
-        self.child.start(settings, repetition)
+        self.share, self.cores = 0.0, allowance.cores
+        self.child.start(settings, repetition, allowance)
 
 
 _spare: list[_Slot] = []

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.errors import GradwaveError, InputError
+from gradwave.runs.allowance import Allowance
 from gradwave.store.parts import RunFiles
 
 _LOG_BYTES = 1_000_000
@@ -53,10 +54,10 @@ class Child:
             )
         self.pipe = Connection(ours.detach())
 
-    def start(self, settings: RunSettings, repetition: int | None) -> None:
+    def start(self, settings: RunSettings, repetition: int | None, allowance: Allowance | None = None) -> None:
         """Without a repetition, it makes no run, and answers with the number of workers that the data has."""
         self._log.truncate(0)
-        self.ask((settings, repetition))
+        self.ask((settings, repetition, allowance))
 
     def ask(self, request: object) -> None:
         with contextlib.suppress(ConnectionError):  # A dead child shows at the next read.

@@ -1,6 +1,8 @@
 """A Dask worker's side. It makes each run in a child, so that an ns-3 abort costs a run and not the worker."""
 
+import contextlib
 import dataclasses
+import os
 import pickle
 import socket
 import tempfile
@@ -8,16 +10,24 @@ import threading
 from pathlib import Path
 
 from gradwave.harness.support.errors import GradwaveError, InputError
+from gradwave.harness.support.files import cache_folder
 from gradwave.harness.usercode.references import Reference
 from gradwave.jobs.process import Child, Ending, Failure
+from gradwave.runs.allowance import Allowance
 from gradwave.store import sources
 from gradwave.store.parts import RunFiles
 from gradwave.store.versions import difference, versions
+from gradwave.training.execution.checkpoints import FOLDER, Checkpoints, Worth
 
 Payload = sources.Copies | bytes
 """What a reference stands for: the user's files, or a live object's pickle."""
 
+Entries = list[tuple[str, bytes, Worth]]
+Made = tuple[Ending, str, Entries]
+"""A run's ending, what it printed, and the checkpoints that it hands on."""
+
 _PRINTED_CHARACTERS = 1_000_000
+_HANDED_ON_BYTES = 2**28
 
 
 class _ThreadState:
@@ -29,6 +39,11 @@ class _ThreadState:
         self.in_use = threading.Lock()
         self._scratch = tempfile.TemporaryDirectory(prefix="gradwave-")
         self._unpacked: dict[Reference, Reference] = {}
+        with contextlib.suppress(OSError):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+        # One for each machine, since their locks need not work across a network's file system.
+        parent = cache_folder() if os.access(cache_folder(), os.W_OK) else Path(self._scratch.name)
+        self.checkpoints = parent / f"{FOLDER}-{socket.gethostname()}"
 
     def unpack(self, reference: Reference, payload: Payload) -> Reference:
         if isinstance(payload, bytes):
@@ -45,6 +60,8 @@ class _ThreadState:
         self.child.kill()
         with self.in_use:
             self.child.stop()
+            with contextlib.closing(Checkpoints(self.checkpoints)) as checkpoints:
+                checkpoints.tidy(Worth.SUPERSEDED)
             self._scratch.cleanup()
 
 
@@ -60,13 +77,22 @@ def refuse_other_software(clients: dict[str, str]) -> None:
 
 
 def make(
-    study: str, clients: dict[str, str], pickled_settings: bytes, repetition: int, payloads: dict[str, Payload]
-) -> tuple[Ending, str]:
-    """One run's ending, and what it printed.
-
+    study: str,
+    clients: dict[str, str],
+    pickled_settings: bytes,
+    repetition: int,
+    payloads: dict[str, Payload],
+    family: str,
+    leads: bool,
+    leader: Made | None,
+) -> Made:
+    """
     Args:
         clients: The client's versions. Each run checks them, since workers may join at any time.
         payloads: By fingerprint.
+        family: Names the runs that may share their training, if this one stores any.
+        leads: Whether the others of its family wait for what it stores.
+        leader: What the first of its family made.
     """
     refuse_other_software(clients)
     state = _states.get(threading.get_ident())
@@ -76,21 +102,25 @@ def make(
         state = _states[threading.get_ident()] = _ThreadState(study)
     if study in _ended:
         state.close()
-        return Failure("the study has ended"), ""
+        return Failure("the study has ended"), "", []
     printed = ""
-    with state.in_use:
+    with state.in_use, contextlib.closing(Checkpoints(state.checkpoints, family)) as checkpoints:
+        for name, content, worth in leader[2] if leader else ():
+            if not checkpoints.has(name):
+                checkpoints.put(name, content, worth)
         settings = sources.with_references(
             pickle.loads(pickled_settings), lambda reference: state.unpack(reference, payloads[reference.fingerprint])
         )
-        state.child.start(settings, repetition)
+        state.child.start(settings, repetition, Allowance(1, state.checkpoints, family) if family else None)
         while isinstance(heard := state.child.receive(), str | float | int):
             if isinstance(heard, str) and len(printed) < _PRINTED_CHARACTERS:
                 printed += heard
         if not isinstance(heard, RunFiles):
             state.child.stop()  # ns-3 may have been left in any state.
+        entries = checkpoints.read_some(_HANDED_ON_BYTES) if leads else []
     if isinstance(heard, Failure):
         heard = Failure(heard.reason, f"On {socket.gethostname()}:\n{heard.log}")
-    return heard, printed
+    return heard, printed, entries
 
 
 def end_study(study: str) -> None:

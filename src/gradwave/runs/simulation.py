@@ -1,6 +1,7 @@
 """One run, from its settings to its stored form. This is what a child process does."""
 
 import contextlib
+import json
 from collections.abc import Callable, Iterator
 
 from gradwave.harness.kernel.building import build_network, build_program
@@ -10,8 +11,12 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.seeds import Seeds
 from gradwave.harness.usercode.helpers import forget_helpers
 from gradwave.ns3_scripts.simulator.state import heartbeat
+from gradwave.runs.allowance import Allowance
 from gradwave.runs.pace import Pace
 from gradwave.store.parts import RunFiles, encode_tables
+from gradwave.store.versions import versions
+from gradwave.training.execution.checkpoints import Checkpoints
+from gradwave.training.execution.means import Means, providing
 
 
 @contextlib.contextmanager
@@ -26,8 +31,30 @@ def prepared(settings: RunSettings, repetition: int) -> Iterator[Runtime]:
 
 
 def simulate(
-    settings: RunSettings, repetition: int, on_progress: Callable[[float], None] = lambda share: None
+    settings: RunSettings,
+    repetition: int,
+    on_progress: Callable[[float], None] = lambda share: None,
+    allowance: Allowance | None = None,
 ) -> RunFiles:
+    allowance = allowance or Allowance()
+    checkpoints = Checkpoints(allowance.checkpoints, allowance.family) if allowance.checkpoints else None
+    means = Means(allowance.cores, checkpoints, allowance.family + _origin(settings, repetition) if checkpoints else "")
+    try:
+        with providing(means):
+            return _simulate(settings, repetition, on_progress)
+    finally:
+        if checkpoints:
+            checkpoints.close()
+
+
+def _origin(settings: RunSettings, repetition: int) -> str:
+    stored = settings.stored()
+    files = {key: ref.fingerprint for key, ref in settings.references().items() if key.startswith("task")}
+    task = stored.get("task"), stored.get("tasks"), files, settings.measure.samples, settings.measure.batch_size
+    return json.dumps([versions(), settings.seed, repetition, task], sort_keys=True)
+
+
+def _simulate(settings: RunSettings, repetition: int, on_progress: Callable[[float], None]) -> RunFiles:
     with prepared(settings, repetition) as runtime:
         pace = Pace(runtime, on_progress)
         runtime.course.after_round.append(pace.after_round)

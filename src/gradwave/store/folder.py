@@ -1,7 +1,9 @@
 """A results folder that a study is writing to: who may use it, what it has, and what is added."""
 
+import collections
 import contextlib
 import json
+import math
 import shlex
 import shutil
 import zlib
@@ -18,8 +20,10 @@ from gradwave.store import files, manifest, sources
 from gradwave.store.manifest import DamagedManifestError, Manifest, StoredPoint
 from gradwave.store.parts import RunFiles, read_stamp, stamped
 from gradwave.store.versions import difference, versions
+from gradwave.training.execution import checkpoints
 
 _LOCK = ".gradwave-lock"
+_LIMITS = ("rounds", "updates", "time_s")
 _NOBODYS = {"lost+found", ".DS_Store", ".gitkeep", ".gitignore"}
 """What an empty folder or volume may hold."""
 
@@ -33,6 +37,8 @@ class Folder:
         self.path = path
         self._experiment = experiment
         self._copied: set[str] = set()
+        self.continues: set[str] = set()
+        """The ids of the points that an earlier command began, or ran to lower limits."""
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
@@ -48,15 +54,21 @@ class Folder:
             raise error_class(f"--out: another study is writing to {self.path}; wait, or name a new folder") from None
         except OSError as error:
             raise InputError(f"--out: cannot write to {self.path} ({error.strerror}); name another folder") from None
+        worthless = {_LOCK, manifest.NAME}
         try:
             self._check()
+            if stored := self._manifest():
+                self.continues = self._continued(stored)
             for draft in self.path.rglob(f"*{files.UNFINISHED}"):
                 draft.unlink()
             self.write_manifest(finished=False)
             yield
+        except InputError:
+            worthless.add(checkpoints.FOLDER)
+            raise
         finally:
             with contextlib.suppress(OSError):
-                if not existed and {entry.name for entry in self.path.iterdir()} <= {_LOCK, manifest.NAME}:
+                if not existed and {entry.name for entry in self.path.iterdir()} <= worthless:
                     shutil.rmtree(self.path)
             lock.release()
 
@@ -87,13 +99,21 @@ class Folder:
         stored = self._manifest()
         return not stored or {point.id for point in stored.points} == {point.id for point in self._experiment.points}
 
+    def _continued(self, stored: Manifest) -> set[str]:
+        unfinished = set() if stored.finished else {point.id for point in stored.points}
+        new, old = self._experiment.points, {point.id for point in stored.points}
+        added = [point for point in new if point.id not in old]
+        return unfinished | {point.id for _, point in _extensions(stored.points, added)}
+
     def _other_settings(self, stored: Manifest) -> str | None:
-        """A study may gain points or be asked for fewer. Any other change makes it another study."""
+        """A study may gain points, be asked for fewer, or go on for longer. Any other change makes it another study."""
         started = {path.name.partition("-")[0] for path in self.path.glob("parts/*.zip")}
         old = {point.id: point for point in stored.points}
         new = {point.id: point for point in self._experiment.points}
         gone = [point for id, point in old.items() if id in started and id not in new]
-        added = [point for id, point in new.items() if id not in old]
+        added = [point for id, point in new.items() if id not in old and id not in started]
+        extended = {id for shorter, longer in _extensions(gone, added) for id in (shorter.id, longer.id)}
+        gone, added = [p for p in gone if p.id not in extended], [p for p in added if p.id not in extended]
         if not gone or not added:
             return None
         record = {"settings": gone[0].settings, "fingerprints": gone[0].fingerprints}
@@ -162,6 +182,23 @@ class Folder:
             repeat = shlex.join(["gradwave", "run", str(path.with_suffix(".toml").absolute())])
         files.write(path, f"{reason}\n\nTo repeat it: {repeat}\n\n{log}".encode(errors="replace"))
         return path
+
+
+def _extensions(old: list[StoredPoint], new: list[Point]) -> Iterator[tuple[StoredPoint, Point]]:
+    """The pairs that differ only in that the new point's limits are higher."""
+
+    def rest(settings: dict[str, Any], fingerprints: dict[str, str]) -> str:
+        stop = {key: value for key, value in settings.get("stop", {}).items() if key not in _LIMITS}
+        return json.dumps([settings | {"stop": stop}, fingerprints], sort_keys=True)
+
+    alike = collections.defaultdict(list)
+    for shorter in old if new else ():
+        alike[rest(shorter.settings, shorter.fingerprints)].append(shorter)
+    for longer in new if old else ():
+        for shorter in alike[rest(**longer.record)]:
+            was, now = shorter.settings.get("stop", {}), longer.record["settings"].get("stop", {})
+            if all((was.get(key) or math.inf) <= (now.get(key) or math.inf) for key in _LIMITS):
+                yield shorter, longer
 
 
 def _changes(old: Any, new: Any, key: str = "") -> list[tuple[str, Any, Any]]:

@@ -5,7 +5,7 @@ import itertools
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,10 @@ from gradwave.store.results import Results, write_tables
 from gradwave.store.versions import changed_since_loading
 from gradwave.studies.instant import reference_runs, write_instant_table
 from gradwave.studies.progress import progress_bar
+from gradwave.training.execution import checkpoints
 
 PLOT = "training.png"
+_WORTH_A_MENTION_BYTES = 10**8
 
 
 @dataclass
@@ -60,7 +62,7 @@ def run(
         experiment: A TOML file, a preset's name, or the same settings as a dict. In a dict, a live model,
             data set, loss or class may stand wherever `"file.py:name"` does.
         out: The folder to store them in. Runs that it already has are not made again.
-        jobs: How many runs to make at once. The results do not depend on it.
+        jobs: How many cores to use, for several runs at once or within one. The results do not depend on it.
         cluster: The address of a Dask scheduler, whose workers then make the runs.
         plot: Also draw `training.png`, which takes a further run on an instant network.
         progress: Show a progress bar on standard error.
@@ -83,8 +85,9 @@ def conduct(
 ) -> Tally:
     if cluster is not None and jobs != 1:
         raise InputError("--jobs: a cluster makes as many runs at once as its workers have threads; leave it out")
-    folder = Folder(path, experiment)
-    study = _Study(folder, Pool(jobs) if cluster is None else Cluster(cluster), progress)
+    checkpoints.limit_bytes()  # A wrong one is refused before any run.
+    folder, kept = Folder(path, experiment), path.absolute() / checkpoints.FOLDER
+    study = _Study(folder, Pool(jobs, kept) if cluster is None else Cluster(cluster, kept), progress)
     with folder.claim():
         for notice in experiment.notices:
             print(notice, file=sys.stderr)
@@ -97,7 +100,27 @@ def conduct(
             print(f"Warning: the software changed meanwhile ({change}); runs may be of either.", file=sys.stderr)
         if plot and tally.made + tally.kept:
             study.plot(experiment)
+        _tidy(kept, experiment)
     return tally
+
+
+def _tidy(folder: Path, experiment: Experiment) -> None:
+    """Keep only what it takes to extend the runs."""
+    keeps_weights = any(point.settings.measure.weights for point in experiment.points)
+    with contextlib.closing(checkpoints.Checkpoints(folder)) as kept:
+        size_bytes = kept.tidy(checkpoints.Worth.SUPERSEDED if keeps_weights else checkpoints.Worth.TENSORS)
+    if size_bytes > _WORTH_A_MENTION_BYTES:
+        print(f"{folder} holds {size_bytes / 1e6:,.0f} MB, to extend the runs. It is safe to delete.", file=sys.stderr)
+
+
+def _restarts(points: Iterable[Point]) -> Iterator[str]:
+    """Why runs that were begun before cannot go on from where they were."""
+    for settings in (point.settings for point in points if point.settings.trains):
+        algorithm = settings.algorithm
+        if not algorithm.stores_training(settings):
+            yield f'algorithm.kind = "{algorithm.kind}" stores no rounds here, so its runs start afresh.'
+        elif getattr(algorithm, "schedule", None) == "cosine":
+            yield 'Under algorithm.schedule = "cosine", a run starts afresh if stop.rounds has changed.'
 
 
 @dataclass
@@ -119,6 +142,9 @@ class _Study:
         tally = Tally(kept=len(is_missing) - missing)
         if not missing:
             return tally
+        unmade = {point.id: point for point, _ in itertools.compress(wanted(), is_missing)}
+        for notice in dict.fromkeys(_restarts(unmade[id] for id in unmade if id in self.folder.continues)):
+            print(notice, file=sys.stderr)
         with progress_bar(title, missing, self.progress) as report:
             jobs = itertools.compress(wanted(), is_missing)
             ended = self.runner.run(jobs, lambda under_way: report(tally.made + tally.failed + under_way))

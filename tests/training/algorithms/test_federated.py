@@ -21,7 +21,7 @@ from torch import nn
 
 from gradwave.harness.support.errors import InputError
 from gradwave.runs import simulation
-from gradwave.training.algorithms.base import Algorithm
+from gradwave.training.execution import trainer
 from support import settings_of, shared, simulate
 
 KINDS = ["fedavg", "fedprox", "fedasync", "fedbuff"]
@@ -325,10 +325,8 @@ def test_memory_holds_only_the_models_in_flight(algorithm):
 
 
 def test_late_workers_are_never_trained(monkeypatch):
-    trained, train = [], Algorithm.train
-    monkeypatch.setattr(
-        Algorithm, "train", lambda self, id, *rest, **k: trained.append(id) or train(self, id, *rest, **k)
-    )
+    trained, train = [], trainer.train_locally
+    monkeypatch.setattr(trainer, "train_locally", lambda task, job: trained.append(job.draws[0]) or train(task, job))
     paced(0, [4.0, 4.0], 3, {"kind": "links", "rate_bps": [320, 40]}, kind="fedavg", deadline_s=1)
     assert trained == [1, 1, 1]
 

@@ -8,7 +8,7 @@ import simpy
 from gradwave.harness.kernel.exchange import Sent
 from gradwave.harness.kernel.messages import Message
 from gradwave.harness.kernel.node import Node, Process
-from gradwave.training.algorithms.federated.base import LocalTraining
+from gradwave.training.algorithms.federated.local_training import LocalTraining
 
 
 class Decentralized(LocalTraining):

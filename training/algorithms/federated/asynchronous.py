@@ -1,9 +1,6 @@
 """The loop of FedAsync and FedBuff: whenever a worker reports, an idle one is sent the newest model."""
 
 import itertools
-from dataclasses import dataclass
-
-from torch import Tensor
 
 from gradwave.harness.kernel.exchange import Sent
 from gradwave.harness.kernel.messages import Message
@@ -11,23 +8,8 @@ from gradwave.harness.kernel.node import Node, Process
 from gradwave.harness.settings.algorithms.federated import AsynchronousSettings
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.seeds import Seeds
-from gradwave.training.algorithms.federated.base import Federated
-
-
-@dataclass(frozen=True)
-class Arrival:
-    """An update that is yet to be read.
-
-    Attributes:
-        base: The weights that its worker started from.
-        staleness: The steps that the server has taken since it sent them.
-        discount: What it counts for, (1 + staleness) ** -a.
-    """
-
-    message: Message
-    base: Tensor
-    staleness: int
-    discount: float
+from gradwave.training.algorithms.federated.base import Federated, Received
+from gradwave.training.execution.values import Value
 
 
 class Asynchronous(Federated):
@@ -38,17 +20,14 @@ class Asynchronous(Federated):
     def __init__(self, own: AsynchronousSettings, settings: RunSettings, seeds: Seeds) -> None:
         super().__init__(own, settings, seeds)
         self._pace = own
-        self._weights, self._round = self.task.initial, 1
+        self._round = 1
         self._idle = list(range(1, settings.workers.count + 1))
-        self._bases: dict[int, Tensor] = {}  # Of the workers at work.
+        self._bases: dict[int, Value] = {}  # Of the workers at work.
         self._draws = seeds.generator("sampling")
-
-    def step(self, weights: Tensor, arrivals: list[Arrival]) -> Tensor:
-        raise NotImplementedError
 
     def server(self, node: Node) -> Process:
         self._server, pace = node, self._pace
-        arrivals: list[Arrival] = []
+        arrivals: list[Received] = []
         dropped = 0
         while True:
             self._hand_out()
@@ -60,12 +39,13 @@ class Asynchronous(Federated):
             if pace.max_staleness is not None and staleness > pace.max_staleness:
                 dropped += 1
                 continue
-            arrivals.append(Arrival(message, base, staleness, (1 + staleness) ** -pace.staleness_exponent))
+            arrivals.append(Received(message, base, (1 + staleness) ** -pace.staleness_exponent))
             if len(arrivals) == self.arrivals_per_step:
-                self._weights, self._round = self.step(self._weights, arrivals), self._round + 1
+                self._step(arrivals, at_work=self._bases)
                 for arrival in arrivals:
                     node.use(arrival.message)
-                mean_staleness = sum(arrival.staleness for arrival in arrivals) / len(arrivals)
+                mean_staleness = sum(self._round - arrival.message.round for arrival in arrivals) / len(arrivals)
+                self._round += 1
                 node.record(self._weights, received=len(arrivals), staleness=mean_staleness, dropped=dropped)
                 arrivals, dropped = [], 0
 
@@ -83,7 +63,7 @@ class Asynchronous(Federated):
         chosen = [self._idle.pop(self._draws.integers(len(self._idle))) for _ in range(min(free, len(self._idle)))]
         if chosen:
             self._bases |= dict.fromkeys(chosen, self._weights)
-            self._server.spawn(self._follow(self._share(self._server, self._weights, sorted(chosen), self._round)))
+            self._server.spawn(self._follow(self._send_weights(self._server, sorted(chosen), self._round)))
 
     def _follow(self, sent: Sent, sender: int | None = None) -> Process:
         """A worker whose message is lost gives up its place, and can be chosen again after a pause."""

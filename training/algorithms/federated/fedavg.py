@@ -13,10 +13,9 @@ from gradwave.harness.kernel.node import Node, Process
 from gradwave.harness.settings.algorithms.federated import FedAvgSettings
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.seeds import Seeds
-from gradwave.training.algorithms.federated.base import Federated
+from gradwave.training.algorithms.federated.base import Federated, Received
 from gradwave.training.algorithms.federated.selection.seen import Candidate
 from gradwave.training.algorithms.federated.selection.selector import Report, Selector
-from gradwave.training.algorithms.federated.server_optimizer import ServerOptimizer
 
 
 @dataclass
@@ -43,7 +42,6 @@ class FedAvg(Federated):
     def __init__(self, own: FedAvgSettings, settings: RunSettings, seeds: Seeds) -> None:
         super().__init__(own, settings, seeds)
         self._own = own
-        self._server_optimizer = ServerOptimizer(own, self.task)
         # A profile's speed changes from round to round, so such a worker has none to declare.
         devices, is_steady = build_devices(settings, seeds, self.workloads)[1:], settings.workers.profile is None
         workers = [
@@ -53,14 +51,15 @@ class FedAvg(Federated):
         is_instant = settings.network.can("instant downlink")
         sizes = 0 if is_instant else self._model_compressor.size_bytes(), self._update_compressor.size_bytes()
         self._selector = Selector(own, workers, sizes, seeds)
+        self._wants_losses = self._selector.wants_losses
 
     def server(self, node: Node) -> Process:
-        own, weights, work_s = self._own, self.task.initial, getattr(self._own, "work_s", None)
+        own, work_s = self._own, getattr(self._own, "work_s", None)
         for number in itertools.count(1):
             began_s, sampled = node.now_s, self._selector.select(node, number)
             deadline_s = own.deadline_s and began_s + own.deadline_s
             round = self._round = _Round(number, node, began_s, deadline_s, work_s and began_s + work_s, set(sampled))
-            self._follow(round, self._share(node, weights, sampled, number))
+            self._follow(round, self._send_weights(node, sampled, number))
             if self._air:
                 self._air.call(node, number, sampled, deadline_s)
 
@@ -75,15 +74,15 @@ class FedAvg(Federated):
                 sent.cancel()
 
             if arrived:
-                # One at a time, and in a fixed order, so that the rounding does not depend on who arrived first.
-                change = self._aggregate(self.read_update(arrived[worker]) for worker in sorted(arrived))
-                weights = self._server_optimizer.step(weights, change)
+                losses = self._step(Received(message, self._weights) for message in arrived.values())
+                for worker, own_losses in losses.items():
+                    round.reports[worker].loss, round.reports[worker].rms_loss = own_losses
             self._selector.learn(number, sampled, {worker: round.reports[worker] for worker in arrived})
             for worker in arrived:
                 node.use(arrived[worker])
             latency_s = node.now_s - began_s
             node.record(
-                weights, updated=bool(arrived), received=len(arrived), sampled=len(sampled), latency_s=latency_s
+                self._weights, updated=bool(arrived), received=len(arrived), sampled=len(sampled), latency_s=latency_s
             )
             if not sampled or (not arrived and deadline_s is None):
                 yield node.sleep(own.retry_s)
@@ -100,9 +99,8 @@ class FedAvg(Federated):
         done = yield node.compute(wanted, halt_s=round.work_until_s or round.deadline_s)
         if done == wanted or (done and round.work_until_s):
             trained_s = node.now_s - round.began_s
-            report = round.reports[node.id] = Report(received_s, trained_s, (trained_s - received_s) * wanted / done)
-            losses = report.sample_losses if self._selector.wants_losses else None
-            self._follow(round, self._upload(node, model, max_samples=done, sample_losses=losses), node.id)
+            round.reports[node.id] = Report(received_s, trained_s, (trained_s - received_s) * wanted / done)
+            self._follow(round, self._upload(node, model, model.round, max_samples=done), node.id)
         elif round.deadline_s is None:
             self._give_up(round, node.id)
 

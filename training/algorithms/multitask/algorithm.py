@@ -172,14 +172,13 @@ class Multitask:
             node.close_task(job.name, "rounds")
 
     def _average(self, node: Node, cycle: _Cycle, trained: int) -> Tensor:
-        """The workers' models, weighted by samples trained. Only now is each really trained, one at a time."""
+        """The workers' models, weighted by samples trained. Only now is each really trained."""
         mean = torch.zeros_like(cycle.job.initial)
-        for worker, (update, _) in sorted(cycle.updates.items()):
-            weights, samples = update.payload
-            if samples:
-                own = cycle.job.train(weights, cycle.parts[worker].shards, samples, draws=(worker, cycle.number))
-                mean.add_(own, alpha=samples / trained)
-                node.use(update)
+        updates = [update for _, (update, _) in sorted(cycle.updates.items()) if update.payload[1]]
+        works = [(u.payload[0], cycle.parts[u.src].shards, u.payload[1], (u.src, cycle.number)) for u in updates]
+        for own, update in zip(cycle.job.train(works), updates, strict=True):
+            mean.add_(own, alpha=update.payload[1] / trained)
+            node.use(update)
         return mean
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -13,9 +14,11 @@ from gradwave.harness.settings.tasks import SharedTaskSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
 from gradwave.training.data import Data, Split
-from gradwave.training.execution.local import train_locally
 from gradwave.training.execution.optimizers import MakeOptimizer, choose_optimizer
 from gradwave.training.hardware.workload import Training, training_of, untried_optimizer
+from gradwave.training.execution import job
+from gradwave.training.execution.trainer import Trainer
+from gradwave.training.execution.values import Values
 from gradwave.training.tasks.build import build_task
 from gradwave.training.tasks.layout import Layout
 from gradwave.training.tasks.losses import classification_loss
@@ -63,7 +66,11 @@ class Job:
             if task.trains:
                 own = self._algorithm
                 options = own.optimizer_options | {"lr": settings.learning_rate or own.learning_rate}
-                self._optimizer = choose_optimizer(own.optimizer, options, task.layout.parameters)
+                optimizer = choose_optimizer(own.optimizer, options, task.layout.parameters)
+                is_own = not isinstance(own.optimizer, str)
+                self._recipe = job.Recipe(optimizer, is_own, settings.epochs, own.batch_size)
+            self._trainer = Trainer(task)
+            self._values = Values(self._trainer)
         if samples < settings.shards:
             raise InputError(f"tasks.shards: {self.name!r} has only {samples} samples; ask for fewer shards")
         self.shard_samples = samples // settings.shards
@@ -71,30 +78,25 @@ class Job:
         self.model_bytes = run.messages.size_bytes or model_bytes
         self.initial = self._task.initial if self._task else torch.zeros(0)
 
-    def train(self, weights: Tensor, shards: range, samples: int, draws: tuple[int, ...]) -> Tensor:
-        """The weights after so many samples of these shards, counted over all epochs."""
+    def train(self, works: Iterable[tuple[Tensor, range, int, tuple[int, ...]]]) -> Iterator[Tensor]:
+        """For each of (weights, shards, samples, draws): the weights after so many samples, over all epochs."""
         if self._task is None or not self._task.trains:
-            return weights
-        chosen = self._order[shards.start * self.shard_samples : shards.stop * self.shard_samples]
-        return train_locally(
-            self._task,
-            self._task.data.train.take(chosen),
-            weights,
-            optimizer=self._optimizer,
-            epochs=self.settings.epochs,
-            batch_size=self._algorithm.batch_size,
-            draws=draws,
-            max_samples=samples,
-        )[1]
+            return (weights for weights, *_ in works)
+        size = self.shard_samples
+        jobs = [
+            job.Job(self._recipe, weights, self._order[shards.start * size : shards.stop * size], draws, samples)
+            for weights, shards, samples, draws in works
+        ]
+        return (trained.weights for trained in self._trainer.recall(jobs))
 
     def samples(self, worker: int) -> int:
         return self.assigned[worker]
 
     def measure(self, weights: Tensor) -> tuple[float | None, float | None]:
-        return self._task.measure(weights) if self._task else (None, None)
+        return self._values.measure(weights) if self._task else (None, None)
 
     def evaluate(self, weights: Tensor, worker: int | None = None) -> dict[str, float | None]:
-        return self._task.evaluate(weights) if self._task else {"loss": None, "accuracy": None}
+        return self._values.evaluate(weights) if self._task else {"loss": None, "accuracy": None}
 
     @property
     def notes(self) -> list[str]:

@@ -4,7 +4,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gradwave.harness.kernel.node import Node
@@ -29,7 +29,8 @@ class Report:
     received_s: float
     trained_s: float
     compute_s: float
-    sample_losses: list[float] = field(default_factory=list)
+    loss: float | None = None
+    rms_loss: float | None = None
     arrived_s: float = math.nan
 
 
@@ -65,12 +66,11 @@ class Selector:
 
 
 def _news(report: Report) -> dict[str, Any]:
-    losses = report.sample_losses
     return {
         "missed": 0,
         "compute_s": report.compute_s,
-        "loss": sum(losses) / len(losses) if losses else None,
-        "rms_loss": math.hypot(*losses) / math.sqrt(len(losses)) if losses else None,
+        "loss": report.loss,
+        "rms_loss": report.rms_loss,
         "download_s": report.received_s,
         "upload_s": report.arrived_s - report.trained_s,
         "duration_s": report.arrived_s,
