@@ -94,6 +94,51 @@ class Gate:
         return len((self.folder / "begun").read_text())
 
 
+_COUNTED = """
+import os, pathlib, signal, torch
+
+class Net(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(64, 10)
+
+    def forward(self, images):
+        steps, last = pathlib.Path(FOLDER, "steps"), pathlib.Path(FOLDER, "last")
+        if self.training:
+            with steps.open("a") as file:
+                file.write("x")
+            if last.exists() and steps.stat().st_size >= int(last.read_text()):
+                last.unlink()
+                os.kill(os.getppid(), signal.SIGKILL)
+                os.kill(os.getpid(), signal.SIGKILL)
+        return super().forward(images.flatten(1))
+"""
+
+
+class Counted:
+    """FedAvg on three lossless networks. A round is three steps, which are counted in whatever process they run."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        (folder / "counted.py").write_text(_COUNTED.replace("FOLDER", repr(str(folder))))
+        self.experiment = {
+            "task": {"model": f"{folder}/counted.py:Net"},
+            "workers": {"count": 3, "sample_time_s": 1e-4},
+            "algorithm": {"kind": "fedavg", "batch_size": 1000, "server_optimizer": "adam"},
+            "network": {"kind": "links"},
+            "stop": {"rounds": 10},
+            "sweep": {"network.rate_bps": [1e5, 1e6, 1e7]},
+        }
+
+    def take_steps(self):
+        """Their number since the last call."""
+        steps = len((self._folder / "steps").read_text())
+        (self._folder / "steps").write_text("")
+        return steps
+
+    def kill_command_at(self, step):
+        (self._folder / "last").write_text(str(step))
+
+
 def write(path, experiment):
     path.write_text(tomli_w.dumps(experiment), encoding="utf-8")
     return path

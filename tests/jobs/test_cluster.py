@@ -15,7 +15,18 @@ import pytest
 import gradwave
 from gradwave import GradwaveError, InputError
 from gradwave.jobs import cluster as cluster_module
-from study_support import Gate, assert_same_tables, controller, is_gone, parts, started, traffic, training, wait_until
+from study_support import (
+    Counted,
+    Gate,
+    assert_same_tables,
+    controller,
+    is_gone,
+    parts,
+    started,
+    traffic,
+    training,
+    wait_until,
+)
 
 distributed = pytest.importorskip("distributed", reason="needs the extra: pip install '.[cluster]'")
 
@@ -69,6 +80,21 @@ def test_the_users_files_travel_to_the_workers_and_the_weights_come_back(cluster
     remote, local = gradwave.run(experiment, cluster=cluster.address), gradwave.run(experiment)
     assert_same_tables(remote, local)
     assert all(values.equal(remote.weights()[name]) for name, values in local.weights().items())
+
+
+@pytest.mark.long
+def test_workers_with_no_disk_in_common_train_once_for_all_lossless_points(tmp_path):
+    counted = Counted(tmp_path)
+    with scheduler(tmp_path) as running:
+        for machine in "ab":
+            running.add_worker(env=os.environ | {"GRADWAVE_CACHE_DIR": str(tmp_path / machine)})
+        counted.experiment["sweep"] = {"network.rate_bps": [1e5 * k for k in range(1, 9)]}
+        remote = gradwave.run(counted.experiment, cluster=running.address)
+        assert counted.take_steps() == 30
+        assert all(any((tmp_path / machine).glob("checkpoints-*")) for machine in "ab")
+        gradwave.run(counted.experiment, cluster=running.address)
+        assert counted.take_steps() == 30  # Another study's entries are not met.
+    assert_same_tables(remote, gradwave.run(counted.experiment))
 
 
 @pytest.mark.long

@@ -43,7 +43,11 @@ class AllReduce(Decentralized):
             began_s, self._round = node.now_s, round
             yield from self._catch_up(node, weights, holders)
             ring = sorted(holders)
-            self._trained = {id: node.spawn(self._train(self.nodes[id], weights)) for id in ring}
+            self._changes = dict.fromkeys(ring, weights)
+            if self.task.trains:
+                updates = self.local_updates(self._changes, round)
+                self._changes = {id: change for id, (_, change) in zip(ring, updates, strict=True)}
+            self._trained = {id: node.spawn(self._train(self.nodes[id])) for id in ring}
             mean = None
             while len(ring) >= min(2, len(node.workers)) and (mean := (yield from self._reduce(node, ring))) is None:
                 ring = self._without_culprits(ring)
@@ -83,10 +87,8 @@ class AllReduce(Decentralized):
         lacking = sorted(set(node.workers) - set(holders))
         yield from together(node, [send(self.nodes[next(senders)], id) for id in lacking])
 
-    def _train(self, node: Node, weights: Tensor) -> Process:
+    def _train(self, node: Node) -> Process:
         yield node.compute(self.work_samples(node.id))
-        trains = self.task.trains
-        self._changes[node.id] = self.local_update(node.id, weights, self._round)[1] if trains else weights
 
     def _reduce(self, node: Node, ring: list[int]) -> Generator[simpy.Event, Any, Tensor | None]:
         """The ring's mean change, weighted by samples; or None, if a message could not be delivered."""

@@ -24,6 +24,7 @@ class Gossip(Decentralized):
         self._compresses = settings.messages.codec != "none"
         self._models = dict.fromkeys(range(1, settings.workers.count + 1), self.task.initial)
         self._copies = dict(self._models)
+        self._updates: dict[int, tuple[float, Tensor]] = {}
         self._behind: set[tuple[int, int]] = set()  # Senders, each with a neighbour whose copy is out of date.
 
     def rounds(self, node: Node) -> Process:
@@ -32,6 +33,8 @@ class Gossip(Decentralized):
         for round in itertools.count(1):
             began_s, self._senders = node.now_s, set[int]()
             deadline_s = self._own.deadline_s and began_s + self._own.deadline_s
+            if self.task.trains and deadline_s is None:  # All will finish, so they can train together.
+                self._updates = dict(zip(self._models, self.local_updates(self._models, round), strict=True))
             yield from together(node, (self._work(worker, round, deadline_s) for worker in self.nodes.values()))
             received = 0
             for worker in self.nodes.values():
@@ -57,7 +60,8 @@ class Gossip(Decentralized):
             return
         self._senders.add(id)
         if self.task.trains:
-            self._models[id] = self._models[id] + self.local_update(id, self._models[id], round)[1]
+            _, change = self._updates.pop(id, None) or self.local_update(id, self._models[id], round)
+            self._models[id] = self._models[id] + change
         size_bytes, whole = self.model_bytes, []
         if self._compresses:
             change, size_bytes = self.compress(self.task.layout.difference(self._models[id], self._copies[id]))
