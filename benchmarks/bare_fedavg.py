@@ -21,15 +21,22 @@ def train_epoch(model: nn.Module, inputs: Tensor, targets: Tensor) -> None:
         optimizer.step()
 
 
-def bare_rounds(inputs: Tensor, targets: Tensor, rounds: int, after_round: Callable[[], None]) -> None:
-    shards, model = list(zip(inputs.chunk(WORKERS), targets.chunk(WORKERS), strict=True)), network()
+def bare_rounds(
+    inputs: Tensor,
+    targets: Tensor,
+    rounds: int,
+    after_round: Callable[[], None],
+    model: nn.Module | None = None,
+    sampled: int = SAMPLED,
+) -> None:
+    shards, model = list(zip(inputs.chunk(WORKERS), targets.chunk(WORKERS), strict=True)), model or network()
     weights = {name: value.clone() for name, value in model.state_dict().items()}
     for _ in range(rounds):
         mean = {name: torch.zeros_like(value) for name, value in weights.items()}
-        for worker in torch.randperm(WORKERS)[:SAMPLED]:
+        for worker in torch.randperm(WORKERS)[:sampled]:
             model.load_state_dict(weights)
             train_epoch(model, *shards[worker])
             for name, value in model.state_dict().items():
-                mean[name].add_(value, alpha=1 / SAMPLED)
+                mean[name].add_(value, alpha=1 / sampled)
         weights = mean
         after_round()

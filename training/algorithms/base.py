@@ -24,9 +24,9 @@ from gradwave.training.compression.codecs import WHOLE, Encoded
 from gradwave.training.compression.compressor import Compressor, ModelCompressor, ModelDifferences
 from gradwave.training.execution.job import Job, Recipe
 from gradwave.training.execution.optimizers import PlainSgd
-from gradwave.training.hardware.workload import training_of
 from gradwave.training.execution.trainer import Trainer
 from gradwave.training.execution.values import Values
+from gradwave.training.hardware.workload import training_of
 from gradwave.training.tasks.build import build_task
 
 __all__ = ["Algorithm", "Update", "build_own", "mean_loss"]

@@ -71,17 +71,19 @@ class _Stack:
         parameters = task.layout.parameters
         parts = self._start.split([parameter.numel() for parameter in parameters], dim=1)
         self._stacks = [
-            part.clone(memory_format=torch.contiguous_format).view(-1, *parameter.shape)
-            for part, parameter in zip(parts, parameters, strict=True)
+            _copy(part.reshape(len(jobs), *parameter.shape)) for part, parameter in zip(parts, parameters, strict=True)
         ]
         self._names = [name for name, parameter in task.module.named_parameters() if parameter.requires_grad]
         self._seen = [0] * len(jobs)
         self._sample_losses: list[list[float]] = [[] for _ in jobs]
 
     def train(self) -> list[Trained]:
-        task, stacks, proximal_weight = self._task, self._stacks, self._recipe.proximal_weight
+        task, proximal_weight = self._task, self._recipe.proximal_weight
+        stacks: list[Any] = self._stacks
         task.module.train()
         stepper = self._recipe.optimizer(stacks)
+        if stepper.param_groups[0].get("fused"):
+            raise NotImplementedError("a fused step takes each gradient to be laid out as its parameter is")
         anchors = [stack.clone() for stack in stacks] if proximal_weight else []
         steps, drawn = list(itertools.zip_longest(*self._sizes)), states_of(task.generators)
         losses = self._start.new_zeros(len(self._start), len(steps))
@@ -113,7 +115,10 @@ class _Stack:
         for client in clients:
             self._seen[client] += size
         places = orders.take((starts[:, None] + torch.arange(size)).to(orders.device, non_blocking=True))
-        inputs, targets = self._task.training_data.batch(places)
+        data: Any = self._task.training_data
+        inputs, targets = (
+            part.index_select(0, places.view(-1)).unflatten(0, places.shape) for part in (data.inputs, data.targets)
+        )
         inputs, targets = placed(inputs, objective.device, objective.input_dtype), targets.to(objective.device)
         parameters = [stack[rows].detach().requires_grad_() for stack in self._stacks]
         found, outputs = torch.func.vmap(self._loss)(parameters, inputs, targets)
@@ -121,7 +126,7 @@ class _Stack:
         losses[rows] = found.detach().reshape(-1).to(losses.dtype)
         for stack, gradient in zip(self._stacks, gradients, strict=True):
             if len(clients) == len(stack):
-                stack.grad = gradient.contiguous()
+                stack.grad = gradient
             else:
                 stack.grad = torch.zeros_like(stack) if stack.grad is None else stack.grad
                 stack.grad[rows] = gradient
@@ -131,6 +136,13 @@ class _Stack:
     def _loss(self, parameters: list[Tensor], inputs: Tensor, targets: Tensor) -> tuple[Tensor, Any]:
         outputs = torch.func.functional_call(self._task.module, dict(zip(self._names, parameters, strict=True)), inputs)
         return self._task.objective.loss(outputs, targets), outputs
+
+
+def _copy(stack: Tensor) -> Tensor:
+    """Matrices are laid out by columns, as a linear layer's gradient comes. That is quicker unless they are narrow."""
+    if stack.dim() == 3 and stack.shape[1] >= 16:
+        return stack.mT.clone(memory_format=torch.contiguous_format).mT
+    return stack.clone(memory_format=torch.contiguous_format)
 
 
 def _places(values: Any) -> dict[int, list[int]]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import cachetools
 import numpy as np
 import torch
 from torch import nn
@@ -29,8 +30,7 @@ _MEASURED_AT_ONCE = 256
 _MEASURED_BYTES = 2**24
 """Of a batch's inputs and outputs. The activations between them may be many times as large."""
 
-_DATA_SETS_KEPT = 3
-_kept: dict[Any, Data] = {}
+_kept: cachetools.LRUCache[Any, Data] = cachetools.LRUCache(3)
 
 
 def build_task(settings: TaskSettings, workers: int, seeds: Seeds, measure: MeasureSettings | None = None) -> Task:
@@ -61,11 +61,9 @@ def data_of(settings: TaskSettings, seeds: Seeds) -> Data:
     options["natural"] = settings.natural if settings.gives_partition else None
     seed = seeds.seed if is_code else 0
     key = (settings.dataset, settings.collate, seed, repr(options))
-    data = _kept.pop(key, None) or _load(settings.dataset, settings.collate, seed, options)
+    data = _kept.get(key) or _load(settings.dataset, settings.collate, seed, options)
     if all(isinstance(split.inputs, torch.Tensor) for split in (data.train, data.test) if split):
         _kept[key] = data
-    if len(_kept) > _DATA_SETS_KEPT:
-        del _kept[next(iter(_kept))]
     return data
 
 

@@ -116,8 +116,7 @@ _spare: list[_Slot] = []
 
 def _surroundings() -> object:
     """What a child inherits."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
-    return Path.cwd(), environment, list(sys.path)
+    return Path.cwd(), dict(os.environ), list(sys.path)
 
 
 def _take_slot() -> _Slot:

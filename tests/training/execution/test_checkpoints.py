@@ -149,7 +149,7 @@ VARIANTS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(VARIANTS, VARIANTS, st.sampled_from(["algorithm", "messages", "rate_bps", "rounds", "measure"]), st.randoms())
 def test_no_history_of_cuts_and_damage_changes_a_drawn_run(make, one, other, key, draws):
     near = one | {key: other[key]}

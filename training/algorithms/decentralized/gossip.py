@@ -60,8 +60,9 @@ class Gossip(Decentralized):
             return
         self._senders.add(id)
         if self.task.trains:
-            _, change = self._updates.pop(id, None) or self.local_update(id, self._models[id], round)
-            self._models[id] = self._models[id] + change
+            model = self._models[id]
+            _, change = self._updates.pop(id) if self._updates else self.local_update(id, model, round)
+            self._models[id] = model + change
         size_bytes, whole = self.model_bytes, []
         if self._compresses:
             change, size_bytes = self.compress(self.task.layout.difference(self._models[id], self._copies[id]))

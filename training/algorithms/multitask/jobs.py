@@ -14,11 +14,11 @@ from gradwave.harness.settings.tasks import SharedTaskSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
 from gradwave.training.data import Data, Split
-from gradwave.training.execution.optimizers import MakeOptimizer, choose_optimizer
-from gradwave.training.hardware.workload import Training, training_of, untried_optimizer
 from gradwave.training.execution import job
+from gradwave.training.execution.optimizers import MakeOptimizer, choose_optimizer
 from gradwave.training.execution.trainer import Trainer
 from gradwave.training.execution.values import Values
+from gradwave.training.hardware.workload import Training, training_of, untried_optimizer
 from gradwave.training.tasks.build import build_task
 from gradwave.training.tasks.layout import Layout
 from gradwave.training.tasks.losses import classification_loss
