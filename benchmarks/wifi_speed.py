@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from baselines.timing import ours, report, standalone, stock
 
+from gradwave.harness.kernel.building import build_network
 from gradwave.harness.networks.protocol import Transfer
 from gradwave.harness.settings.networks.wifi import RETRY_LIMIT
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.nanoseconds import to_ns
 from gradwave.harness.support.seeds import Seeds
-from gradwave.ns3_scripts.wifi.network import build
 from gradwave.validation.cells import plain_cell
 
 ENGINES = {"full": {"phy": "full"}, "lean": {"phy": "lean"}, "fast": {"engine": "fast"}}
@@ -80,7 +80,10 @@ class Workload:
     def _network_cost(self) -> Cost:
         """Driven as the C++ program drives it: no model goes to the workers, and no table is made."""
         settings = parse(RunSettings, self.experiment("lean", self.time_s))
-        with contextlib.redirect_stderr(io.StringIO()), contextlib.closing(build(settings, Seeds(1, 0))) as network:
+        with (
+            contextlib.redirect_stderr(io.StringIO()),
+            contextlib.closing(build_network(settings, Seeds(1, 0))) as network,
+        ):
             started_s, senders, ids = time.process_time(), {}, itertools.count()
             idle = list(range(1, self.workers + 1))
             for window in range(1, round(self.time_s / self.window_s) + 1):

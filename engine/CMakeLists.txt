@@ -56,6 +56,7 @@ add_custom_command(OUTPUT digest.cc
   DEPENDS ${all_files} VERBATIM)
 nanobind_add_module(_engine ${binding_files} digest.cc)
 target_link_libraries(_engine PRIVATE engine)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0) # It compiles sooner.
 
 if(SKBUILD_STATE STREQUAL "wheel")
   install(TARGETS _engine LIBRARY DESTINATION gradwave)

@@ -4,8 +4,6 @@ import contextlib
 import functools
 import re
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +16,10 @@ from gradwave.harness.support.engine import SOURCE, engine
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.native import Library, filled, load
 from gradwave.harness.support.seeds import Seeds
-from gradwave.harness.usercode.references import Reference
 from gradwave.ns3_scripts.simulator.state import RUNS, bridge_library, reset, set_defaults
-from gradwave.ns3_scripts.simulator.wheel import blame, call_scenario, stock_bindings
+from gradwave.ns3_scripts.simulator.wheel import blame
 from gradwave.ns3_scripts.wifi.defaults import bridge_defaults, cell_defaults
+from gradwave.ns3_scripts.wifi.scenario import Cell, as_built, run_scenario
 
 CPP = Path(__file__).resolve().parent / "cpp"
 _HOST_SOURCES = (SOURCE / "host/traffic.cc", SOURCE / "host/traffic_books.cc")
@@ -52,32 +50,6 @@ def _with_engine_headers(files: list[Path]) -> list[Path]:
     return files
 
 
-@dataclass(frozen=True)
-class Cell:
-    """What a user's scenario is given. It returns an `ns.NetDeviceContainer`: the server's device, then the workers'.
-
-    Attributes:
-        workers: How many there are.
-        settings: The `[network]` section.
-    """
-
-    workers: int
-    settings: WifiSettings
-    _build: Callable[[], int] = field(repr=False)
-
-    def built_in(self) -> Any:
-        """The devices of the cell that `[network]` describes, by node number, to change and then return."""
-        ns = stock_bindings()
-        return ns.cppyy.bind_object(self._build(), ns.NetDeviceContainer)
-
-    def mac_helper(self) -> Any:
-        """An `ns.WifiMacHelper` whose MACs a controller can drive."""
-        ns = stock_bindings()
-        helper = ns.WifiMacHelper()
-        load(library()).wifi.AllowControl(ns.cppyy.addressof(helper))
-        return helper
-
-
 class Ns3Wifi(CellNetwork):
     def __init__(self, wifi: WifiSettings, settings: RunSettings, seeds: Seeds) -> None:
         workers = settings.workers.count
@@ -85,7 +57,10 @@ class Ns3Wifi(CellNetwork):
         native, geometry = cpp.wifi, geometry_of(wifi, workers, seeds)
         ns = reset(cpp, seeds.integer("wifi") % RUNS, bindings=wifi.scenario is not None)
         set_defaults(cpp, bridge_defaults(wifi), wifi.attributes)
-        traffic_for = functools.cache(functools.partial(traffic_settings, wifi, settings, seeds, geometry))
+
+        @functools.cache
+        def traffic_for(access_point: bool) -> Any:
+            return traffic_settings(wifi, settings, seeds, geometry, access_point)
 
         @functools.cache
         def built_in() -> int:
@@ -98,8 +73,9 @@ class Ns3Wifi(CellNetwork):
             if ns is None:
                 devices = built_in()
             else:
-                given = Cell(workers, wifi, built_in)
-                container = _run_scenario(ns, given, len(geometry.roles), lambda: built_in.cache_info().currsize > 0)
+                container = run_scenario(ns, Cell(workers, wifi, built_in, native.AllowControl), len(geometry.roles))
+                if not built_in.cache_info().currsize:
+                    wifi = as_built(ns, container, wifi, settings)
                 devices = ns.cppyy.addressof(container)
             traffic = traffic_for(bool(native.HasAccessPoint(devices)))
             bridge = filled(
@@ -139,19 +115,3 @@ def _build_devices(native: Any, wifi: WifiSettings, geometry: Any, traffic: Any,
     radios = engine().Radios(nodes=wifi.radios(len(traffic.access_points)))
     addresses = (radios.address, geometry.address, traffic.address)
     return int(native.BuildDevices(layout, f"ns3::{manager}WifiManager", *addresses))
-
-
-def _run_scenario(ns: Any, cell: Cell, nodes: int, built: Callable[[], bool]) -> Any:
-    wifi, key = cell.settings, "network.scenario"
-    scenario = wifi.scenario
-    assert isinstance(scenario, Reference)
-    devices = call_scenario(scenario, cell, wifi.scenario_options)
-    if not isinstance(devices, ns.NetDeviceContainer):
-        raise InputError(f"{key}: {scenario.label} must return an ns.NetDeviceContainer, as WifiHelper.Install does")
-    if not built():
-        wifi.check_own_cell()
-    if devices.GetN() != nodes:
-        raise InputError(
-            f"{key}: {scenario.label} returned {devices.GetN()} devices; return {nodes}, the server's first"
-        )
-    return devices
