@@ -27,3 +27,14 @@ def pytest_runtest_makereport(item, call):
     if report.failed and call.excinfo and is_refused_ns3("".join(traceback.format_exception(call.excinfo.value))):
         report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1] or 0, "Skipped: needs ns-3")
     return report
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    """A child process is kept only while the environment stays the same, and pytest changes this for every test."""
+    os.environ.pop("PYTEST_CURRENT_TEST", None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup():
+    pytest_pyfunc_call()

@@ -69,8 +69,9 @@ def _open(path: Path, columns: Columns) -> tuple[str, list[Piece]]:
         return _NPZ, [Piece(part, is_test=i > 0) for i, part in enumerate(read_npz(content, origin, columns.label))]
     if content.startswith(b"PAR1"):
         return _TABLE, [Piece(_read_parquet(content, origin))]
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-    if _NOT_TEXT.search(text):
+    decoded = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "cp1252"])  # It warns of empty input.
+    text = decoded.unicode_markup or ""
+    if decoded.contains_replacement_characters or _NOT_TEXT.search(text):
         raise InputError(
             f"task.dataset: {origin} is not CSV, TSV, Parquet, NPZ, LIBSVM or LEAF's JSON; "
             "save it as one of them (text as UTF-8), or load it in a function of your own"
