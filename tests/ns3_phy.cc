@@ -8,18 +8,19 @@ namespace gradwave::ns3_phy
 using namespace ns3;
 
 static WifiTxVector
-Vector(const char* name, int widthMhz, int streams)
+Vector(const char* name, int widthMhz, int streams, int guardNs = 800)
 {
     const WifiMode mode{std::string(name)};
     const WifiPreamble preamble = GetPreambleForTransmission(mode.GetModulationClass(), false);
-    return WifiTxVector(mode, 0, preamble, NanoSeconds(800), streams, streams, 0, widthMhz, false);
+    WifiTxVector vector(mode, 0, preamble, NanoSeconds(guardNs), streams, streams, 0, widthMhz, false);
+    vector.SetLdpc(mode.GetModulationClass() == WIFI_MOD_CLASS_HE);
+    return vector;
 }
 
 int64_t
-FrameNs(const char* mode, int widthMhz, int streams, int bytes)
+FrameNs(const char* mode, int widthMhz, int streams, int guardNs, bool low, int bytes)
 {
-    const WifiTxVector vector = Vector(mode, widthMhz, streams);
-    const bool low = vector.GetModulationClass() <= WIFI_MOD_CLASS_ERP_OFDM;
+    const WifiTxVector vector = Vector(mode, widthMhz, streams, guardNs);
     return WifiPhy::CalculateTxDuration(bytes, vector, low ? WIFI_PHY_BAND_2_4GHZ : WIFI_PHY_BAND_5GHZ)
         .GetNanoSeconds();
 }

@@ -6,7 +6,7 @@
 namespace gradwave::ns3_phy
 {
 
-int64_t FrameNs(const char* mode, int widthMhz, int streams, int bytes);
+int64_t FrameNs(const char* mode, int widthMhz, int streams, int guardNs, bool lowBand, int bytes);
 double SuccessChance(const char* mode, int widthMhz, int streams, double snrDb, int64_t bits);
 // Above this SNR, IdealWifiManager uses the mode.
 double IdealThresholdDb(const char* mode, int widthMhz, int streams);

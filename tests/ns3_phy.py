@@ -34,7 +34,8 @@ def sample(mode, bits):
 def tables():
     formulas = ("DsssRate1Mbps", "DsssRate2Mbps", "DsssRate5_5Mbps", "DsssRate11Mbps", "OfdmRate9Mbps")
     rows = [sample(f"VhtMcs{mcs}", 8 * size_bytes) for mcs in range(10) for size_bytes in (32, 1458)]
-    rows += [sample(mode, 1) for mode in (*formulas, "HeMcs10", "HeMcs11")]
+    rows += [sample(mode, 1) for mode in formulas]
+    rows += [sample(f"HeMcs{mcs}", 8 * 1458) for mcs in range(12)]
     return "".join([*TABLES.read_text().splitlines(keepends=True)[:2], *rows])
 
 

@@ -18,6 +18,7 @@
 #include "ns3/propagation-loss-model.h"
 #include "ns3/spectrum-wifi-helper.h"
 #include "ns3/string.h"
+#include "ns3/table-based-error-rate-model.h"
 #include "ns3/tcp-socket-factory.h"
 #include "ns3/traffic-control-helper.h"
 #include "ns3/udp-socket-factory.h"
@@ -49,6 +50,32 @@ struct Options
     int64_t messageBytes = 1'000'000;
     int64_t packetBytes = 1448;
     size_t rounds = 2;
+};
+
+// 802.11ax has LDPC, whose tables ns-3.44 has and never selects.
+struct Ldpc : ErrorRateModel
+{
+    static TypeId GetTypeId()
+    {
+        static TypeId id = TypeId("Ldpc").SetParent<ErrorRateModel>().AddConstructor<Ldpc>();
+        return id;
+    }
+
+    double DoGetChunkSuccessRate(WifiMode mode,
+                                 const WifiTxVector& vector,
+                                 double snr,
+                                 uint64_t bits,
+                                 uint8_t,
+                                 WifiPpduField,
+                                 uint16_t) const override
+    {
+        ldpc.SetLdpc(true);
+        return tables->GetChunkSuccessRate(
+            mode, mode.GetModulationClass() == WIFI_MOD_CLASS_HE ? ldpc : vector, snr, bits);
+    }
+
+    Ptr<ErrorRateModel> tables = CreateObject<TableBasedErrorRateModel>();
+    mutable WifiTxVector ldpc;
 };
 
 // Messages of one size, from one node to another.
@@ -210,6 +237,7 @@ InstallWifi(const NodeContainer& nodes, const Options& options)
     channel->SetPropagationDelayModel(CreateObject<ConstantSpeedPropagationDelayModel>());
     spectrum.SetChannel(channel);
     WifiPhyHelper& phy = options.ofdma ? static_cast<WifiPhyHelper&>(spectrum) : yans;
+    phy.SetErrorRateModel(Ldpc::GetTypeId().GetName());
     phy.Set("ChannelSettings", StringValue("{0, " + std::to_string(options.widthMhz) + ", BAND_5GHZ, 0}"));
     for (const char* name : {"Antennas", "MaxSupportedTxSpatialStreams", "MaxSupportedRxSpatialStreams"})
     {

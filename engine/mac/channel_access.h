@@ -144,7 +144,7 @@ class ChannelAccess
         else if (const int64_t openNs = OpenNs(edcaf); edcaf.slots == 0)
         {
             // While another queue of its node awaits an answer, the time of the opening is not yet known.
-            edcaf.fromNs = nowNs < openNs ? nowNs : openNs + ((nowNs - openNs) / m_slotNs + 1) * m_slotNs;
+            edcaf.fromNs = nowNs < openNs ? nowNs : openNs + (nowNs - openNs + m_slotNs - 1) / m_slotNs * m_slotNs;
         }
         Contend(edcaf);
     }

@@ -56,6 +56,7 @@ class FastCell final : public Traffic, Host
     }
 
     // clang-format off
+    bool IsAssociated(int node) const override { return const_cast<fast::FastMac&>(m_mac).IsAssociated(node); }
     int64_t NowNs() const override { return m_mac.NowNs(); }
     void SetAccess(int node, int category, const Access& access) override { m_mac.SetAccess(node, category, access); }
     void SetPresence(int node, bool present) override { m_mac.SetPresence(node, present); }

@@ -16,7 +16,8 @@ class FastMac final : public MacView
           m_medium(geometry, m_phy, settings.seed),
           m_access(m_medium, m_phy.slotNs),
           m_rates(m_phy, m_medium.propagation, settings.accessPoints.front() >= 0),
-          m_queues(m_settings, host, m_timeline, m_phy, m_medium.propagation, m_access, m_rates),
+          m_association(m_settings.accessPoints, m_phy, m_medium.propagation.geometry),
+          m_queues(m_settings, host, m_timeline, m_phy, m_medium.propagation, m_access, m_rates, m_association),
           m_exchanges(m_settings, host, m_timeline, m_phy, m_medium, m_access, m_rates, m_queues)
     {
         host.Attach(*this);
@@ -95,6 +96,11 @@ class FastMac final : public MacView
         }
     }
 
+    bool IsAssociated(int node)
+    {
+        return m_association.HasJoined(node, NowNs());
+    }
+
     std::vector<Point> Positions()
     {
         std::vector<Point> positions;
@@ -120,6 +126,7 @@ class FastMac final : public MacView
     Medium m_medium;
     ChannelAccess m_access;
     RateControl m_rates;
+    Association m_association;
     TxQueues m_queues;
     FrameExchanges m_exchanges;
     bool m_started = false;

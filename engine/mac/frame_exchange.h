@@ -54,6 +54,10 @@ class FrameExchanges
         {
             GoWithoutBlockAcks(*event.tid);
         }
+        else if (event.type == Event::ASSOCIATION_OVERDUE)
+        {
+            m_queues.DropUnassociated(*event.tid);
+        }
         else
         {
             m_access.Request(m_queues.At(event.node, BEACONS).edcaf, NowNs());

@@ -21,7 +21,7 @@ class Medium
           m_phy(phy),
           m_decoder(phy, seed),
           m_listeners(geometry.txPowersDbm.size()),
-          m_heardW(std::max(phy.sensitivityW, phy.detectionSnr * phy.noiseW))
+          m_heardW(std::max(phy.sensitivityW, phy.detectionSnr * NoiseW(phy.common.widthHz) / phy.fewestAntennas))
     {
     }
 
@@ -289,8 +289,7 @@ class Medium
         listener.subchannelsBusy = totalW >= SubchannelW(*strongest->mode);
         listener.BusyUntil(busyEndNs);
         const double noiseW = strongest->mode->detectionNoiseW + (totalW - powerW);
-        if (listener.deafUntilNs <= nowNs && powerW >= m_phy.sensitivityW &&
-            powerW * m_phy.radios[node].streams >= m_phy.detectionSnr * noiseW)
+        if (listener.deafUntilNs <= nowNs && m_phy.Detects(node, powerW, noiseW))
         {
             listener.BusyUntil(strongest->endNs);
             listener.lockedOn = strongest;

@@ -82,7 +82,7 @@ class TidQueue
         {
             return -1;
         }
-        return m_packets == 0 || agreement == Agreement::PENDING ? NEVER : m_oldestTicket;
+        return m_packets == 0 || !associated || agreement == Agreement::PENDING ? NEVER : m_oldestTicket;
     }
 
     // `follows` says that the MAC has taken nothing for another receiver since this queue's last run.
@@ -243,6 +243,7 @@ class TidQueue
     Agreement agreement = Agreement::NONE;
     int64_t askAgainNs = 0; // After an ADDBA request that got no answer.
     Request request = Request::NONE;
+    bool associated = false;
     bool active = false; // It is among those that its access category looks at.
 
   private:

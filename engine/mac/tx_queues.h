@@ -2,6 +2,7 @@
 // It holds as many as the bridge to ns-3 does, and gives up on them by the same rules.
 #pragma once
 
+#include "association.h"
 #include "channel_access.h"
 #include "mac_settings.h"
 #include "host/host.h"
@@ -65,7 +66,8 @@ class TxQueues
              const Phy& phy,
              Propagation& propagation,
              ChannelAccess& access,
-             RateControl& rates)
+             RateControl& rates,
+             Association& association)
         : m_settings(settings),
           m_host(host),
           m_timeline(timeline),
@@ -73,6 +75,7 @@ class TxQueues
           m_propagation(propagation),
           m_access(access),
           m_rates(rates),
+          m_association(association),
           // One aggregate on the air, and one ready.
           m_depth(phy.common.IsHt() ? 2 * phy.common.PacketsPerPpdu(settings.packetBytes) : 1),
           m_queues(phy.radios.size())
@@ -149,6 +152,7 @@ class TxQueues
             if (!std::exchange(tid.active, true))
             {
                 queue.active.push_back(&tid);
+                AwaitAssociation(tid);
             }
         }
     }
@@ -200,8 +204,7 @@ class TxQueues
     void Unanswered(AcQueue& queue, TidQueue& tid, bool aggregate)
     {
         // Under block acks, 802.11 has no retry limit.
-        const bool counts = tid.agreement != TidQueue::Agreement::ESTABLISHED || m_settings.limitsBlockAckRetries ||
-                            tid.category >= VIDEO;
+        const bool counts = tid.agreement != TidQueue::Agreement::ESTABLISHED || m_settings.limitsBlockAckRetries;
         tid.ForEachInFlight([&](MpduRun& mpdus) {
             mpdus.failures += counts;
             mpdus.inFlight = aggregate;
@@ -225,6 +228,15 @@ class TxQueues
         {
             tid.station->silences = 0;
             DropAll(queue, tid, RETRY_LIMIT);
+        }
+    }
+
+    void DropUnassociated(TidQueue& tid)
+    {
+        if (!tid.associated)
+        {
+            DropAll(At(tid.src, tid.category), tid, QUEUE_DROP);
+            Wake(tid.src, tid.category);
         }
     }
 
@@ -258,6 +270,19 @@ class TxQueues
     }
 
   private:
+    // Packets to or from a station that has not joined are dropped after a while, and never sent.
+    void AwaitAssociation(TidQueue& tid)
+    {
+        constexpr int64_t WAIT_NS = 10'000'000;
+        const int64_t nowNs = m_timeline.nowNs;
+        tid.associated = tid.associated || tid.dst == BROADCAST ||
+                         (m_association.HasJoined(tid.src, nowNs) && m_association.HasJoined(tid.dst, nowNs));
+        if (!tid.associated)
+        {
+            m_timeline.Schedule({nowNs + WAIT_NS, Event::ASSOCIATION_OVERDUE, 0, nullptr, &tid});
+        }
+    }
+
     // Each queue once, so that one which is to withdraw packets does that before it takes more.
     void NoteWoken()
     {
@@ -347,6 +372,7 @@ class TxQueues
     Propagation& m_propagation;
     ChannelAccess& m_access;
     RateControl& m_rates;
+    Association& m_association;
     const int64_t m_depth; // The most packets that one access category holds.
     std::vector<std::array<std::unique_ptr<AcQueue>, CATEGORIES + 1>> m_queues;
     std::vector<AcQueue*> m_woken;

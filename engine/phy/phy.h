@@ -46,10 +46,17 @@ class Phy
         return sifsNs + slotNs + mode.Response().preambleNs;
     }
 
-    // What a PPDU that could not be decoded adds to the wait after it.
-    int64_t EifsNs(const Mode&) const
+    // What a PPDU that could not be decoded adds to the wait after it: the ACK, or after an HT PPDU the block ack, that
+    // may follow it (IEEE 802.11-2020, table 10-8).
+    int64_t EifsNs(const Mode& mode) const
     {
-        return sifsNs + lowest.PpduNs(14);
+        return sifsNs + mode.Response().PpduNs(mode.ht ? 32 : 14) - mode.extensionNs;
+    }
+
+    // `otherW` is the noise and interference.
+    bool Detects(int listener, double powerW, double otherW) const
+    {
+        return powerW >= sensitivityW && powerW * radios[listener].streams >= detectionSnr * otherW;
     }
 
     const std::vector<Radio> radios;

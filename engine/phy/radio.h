@@ -62,7 +62,7 @@ struct Mode
         constexpr int SHORT_BYTES = 400;
         const double streamBytes = bytes / streams;
         const ErrorCurve* curve = streamBytes < SHORT_BYTES ? curves.shortFrames : curves.longFrames;
-        return 8 * streamBytes * curve->HazardPerBit(snr * curveGain);
+        return 8 * streamBytes * curve->HazardPerBit(snr);
     }
 
     // An SNR as rate control compares it: what it would be for one stream in one hertz.
@@ -81,22 +81,23 @@ struct Mode
     const Mode* response = nullptr; // Null for a basic rate, which answers itself.
     double widthHz = 20e6;
     double detectionWidthHz = widthHz; // Over which the preamble's SNR is measured.
+    bool ht = false;                   // Of 802.11n or later.
     int streams = 1;
     int delimiterBytes = 0; // Before an MPDU that goes alone.
-    double curveGain = 1;
+
+    double bitsPerSymbol = rateBps * symbolNs / 1e9;
 
     // These follow from the above.
-    double bitsPerSymbol = rateBps * symbolNs / 1e9;
     double nsPerByte = 8e9 / rateBps;
     double noiseW = NoiseW(widthHz);
     double detectionNoiseW = NoiseW(detectionWidthHz);
-    double idealSnr = FromDb(curves.shortFrames->idealDb) / curveGain; // Ideal rate control uses the mode above this.
+    double idealSnr = FromDb(curves.shortFrames->idealDb); // Ideal rate control uses the mode above this.
     // With no interference, a PPDU this strong is never lost, and one this weak always is.
-    double sureW = std::max(curves.shortFrames->sureSnr, curves.longFrames->sureSnr) / curveGain * noiseW;
-    double hopelessW = std::min(curves.shortFrames->hopelessSnr, curves.longFrames->hopelessSnr) / curveGain * noiseW;
+    double sureW = std::max(curves.shortFrames->sureSnr, curves.longFrames->sureSnr) * noiseW;
+    double hopelessW = std::min(curves.shortFrames->hopelessSnr, curves.longFrames->hopelessSnr) * noiseW;
 };
 
-// 802.11b's, with the long preamble.
+// 802.11b's, with the long preamble. ns-3 measures their SNR in 20 MHz.
 inline const std::vector<Mode>&
 DsssModes()
 {
@@ -107,7 +108,7 @@ DsssModes()
         {
             const std::string name = std::string("DsssRate") + text + "Mbps";
             const Mode* response = mbps > 2 ? &made[1] : nullptr;
-            made.push_back({name, mbps * 1e6, ErrorCurves::Of(name), 192'000, 1000, 0, 0, response, 22e6});
+            made.push_back({name, mbps * 1e6, ErrorCurves::Of(name), 192'000, 1000, 0, 0, response});
         }
         return made;
     }();
@@ -225,25 +226,21 @@ struct Radio
         return modes;
     }
 
-    // IEEE 802.11-2020, 19.5 and 21.5, and 802.11ax-2021, 27.5.
+    // IEEE 802.11-2020, 19.5 and 21.5, and 802.11ax-2021, 27.5. The error curves of 802.11ax are those of LDPC.
     Mode Mcs(int mcs, int count) const
     {
         constexpr double BITS[] = {0.5, 1, 1.5, 2, 3, 4, 4.5, 5, 6, 20.0 / 3, 7.5, 25.0 / 3}; // On a subcarrier.
         constexpr int SUBCARRIERS[2][4] = {{52, 108, 234, 468}, {234, 468, 980, 1960}};       // By width.
-        const bool ht = standard == Standard::N;
+        const bool n = standard == Standard::N;
         const bool he = standard == Standard::AX;
         const int64_t symbolNs = (he ? 12'800 : 3200) + guardNs;
         const double bits = BITS[mcs] * (SUBCARRIERS[he][std::lround(std::log2(widthHz / 20e6))] * count);
-        const int encoders = he ? 1 : std::ceil(bits / (ht ? 1280 : 2160) - 1e-9);
+        const int encoders = he ? 1 : std::ceil(bits / (n ? 1280 : 2160) - 1e-9);
         const int trainingFields = count == 3 ? 4 : count;
-        const std::string number = std::to_string(ht ? 8 * (count - 1) + mcs : mcs);
-        const double ownBps = std::round(bits * 1e9 / symbolNs);
-        return {.name = (ht   ? "HtMcs"
-                         : he ? "HeMcs"
-                              : "VhtMcs") +
-                        number,
-                .rateBps = ownBps,
-                .curves = ErrorCurves::Of((mcs >= 10 ? "HeMcs" : "VhtMcs") + std::to_string(mcs)),
+        const std::string family = he ? "HeMcs" : "VhtMcs";
+        return {.name = n ? "HtMcs" + std::to_string(8 * (count - 1) + mcs) : family + std::to_string(mcs),
+                .rateBps = std::round(bits * 1e9 / symbolNs),
+                .curves = ErrorCurves::Of(family + std::to_string(mcs)),
                 .preambleNs = he ? 36'000 + 8000 * trainingFields : 32'000 + 4000 * trainingFields,
                 .symbolNs = symbolNs,
                 .serviceBits = 16 + 6 * encoders,
@@ -253,9 +250,10 @@ struct Radio
                                               : 4], // By its non-HT reference rate.
                 .widthHz = widthHz,
                 .detectionWidthHz = he ? 20e6 : widthHz,
+                .ht = true,
                 .streams = count,
-                .delimiterBytes = ht ? 0 : 4,
-                .curveGain = mcs < 10 ? 1 : (widthHz / ownBps) / (20e6 / std::round(BITS[mcs] * 234e9 / 13600))};
+                .delimiterBytes = n ? 0 : 4,
+                .bitsPerSymbol = bits};
     }
 
     // Its mode at `rateBps`, with as many streams as give that rate.

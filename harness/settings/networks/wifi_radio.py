@@ -218,7 +218,7 @@ class RadioSettings(NetworkSettings):
         if self.guard_interval_s and round(self.guard_interval_s * 1e9, 3) not in options.guards_ns:
             choices = ", ".join(f"{guard_ns}e-9" for guard_ns in options.guards_ns)
             raise InputError(f"network.guard_interval_s: {standard} has {choices}")
-        longest, within = min(options.longest_amsdu_bytes, 7935 if low_band else 11_398), ""
+        longest, within = 7935 if low_band else options.longest_amsdu_bytes, ""
         if standard == "802.11n" and self.aggregate_bytes != 0:
             longest, within = _LONGEST_HT_AMSDU_BYTES, ", unless network.aggregate_bytes = 0"
         if (self.amsdu_bytes or 0) > longest:

@@ -166,6 +166,10 @@ BuildDevices(const LayoutSettings& layout,
     const auto scene = CreateObject<Scene>(geometry);
     Place(nodes, scene, geometry);
     const auto phy = PhyFor(layout, Loss(scene, geometry));
+    if (radios[0].standard == Standard::AX)
+    {
+        phy->SetErrorRateModel(LdpcErrors::GetTypeId().GetName());
+    }
     WifiHelper wifi;
     wifi.SetStandard(STANDARDS[static_cast<int>(radios[0].standard)]);
     wifi.SetRemoteStationManager(ManagerFor(rateManager, radios));

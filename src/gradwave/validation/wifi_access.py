@@ -19,6 +19,8 @@ STATIONS = 10
 MODE = Mode("802.11ax", width_mhz=20, mcs=3)
 
 _ACK_BYTES = 14
+_NO_MU_EDCA = {f"ns3::HeConfiguration::{category}MuEdcaTimer": "0us" for category in ("Bk", "Be", "Vi", "Vo")}
+"""As in the plain program."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,9 @@ def ofdma(quick: bool, jobs: int) -> list[Check]:
         "repetitions": 5 if quick else OFDMA_SEEDS,
         "task": {"train": False},
         "algorithm": {"kind": "fedavg"},
-        "network": plain_cell(standard="802.11ax", access_point=True, ofdma=True, packet_bytes=1448),
+        "network": plain_cell(
+            standard="802.11ax", access_point=True, ofdma=True, packet_bytes=1448, attributes=_NO_MU_EDCA
+        ),
         "stop": {"rounds": OFDMA_ROUNDS},
         "cases": [case.settings() for case in cases],
     }

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gradwave.harness.networks.protocol import Transfer
 from gradwave.harness.settings.networks.access import Access
-from gradwave.harness.settings.networks.wifi_rates import LEGACY, modes, widths_mhz
+from gradwave.harness.settings.networks.wifi_rates import LEGACY, STANDARDS, modes, widths_mhz
 from gradwave.harness.support.errors import InputError
 from support import settings_of, simulate
 from wifi_support import MS, cell, until
@@ -82,24 +82,33 @@ def cells(draw):
     network = {"standard": standard, "transport": one_of("tcp", "udp", "raw"), "access_point": one_of(True, False)}
     if standard not in LEGACY:
         network["channel_width_hz"] = 1e6 * one_of(*reversed(widths_mhz(standard)))
-        network |= maybe(spatial_streams=2) | maybe(aggregate_bytes=one_of(0, 8191))
+        network |= maybe(spatial_streams=2) | maybe(aggregate_bytes=one_of(0, 8191, None))
+        network |= maybe(amsdu_bytes=3839)
+        if network["channel_width_hz"] <= 40e6:
+            network["band_hz"] = one_of(*STANDARDS[standard].bands_hz)
     network["rate_control"] = one_of(
         "ideal", "constant", "thompson" if standard == "802.11ax" else "minstrel", "thompson"
     )
     if network["rate_control"] == "constant" and standard not in LEGACY:
         rates_bps = list(modes(standard, network["channel_width_hz"] // 1e6, network.get("spatial_streams", 1)))
         network["rate_bps"] = one_of(*rates_bps[1:6])
+    else:
+        network["guard_interval_s"] = one_of(*STANDARDS[standard].guards_ns) / 1e9
     network |= maybe(rts_cts=True) | maybe(background_bps=5e5) | maybe(radio_power_w={}) | maybe(downlink="broadcast")
     network |= maybe(access_category="video") | maybe(flows=[{"src": 1, "dst": 2, "rate_bps": 1e6}])
     network |= maybe(attributes={"ns3::TcpSocket::InitialCwnd": 4, "ns3::WifiMac::BE_BlockAckThreshold": 2})
     if one_of(True, True, True, False):
-        network |= {"layout": one_of("disc", "ring"), "radius_m": one_of(15, 4, 30, 45)}
+        network |= {"layout": one_of("disc", "ring"), "radius_m": one_of(15, 4, 30, 45, 80)} | maybe(
+            sensitivity_dbm=None
+        )
         network |= one_of({}, {"nakagami_m": 1}, {"doppler_hz": 30}) | maybe(shadowing_db=4)
         network |= one_of({}, {"speed_mps": 20}, {"walls": [{"from_m": [2, -50], "to_m": [2, 50], "loss_db": 6}]})
         network |= maybe(neighbours=[{"position_m": [25, 5], "rate_bps": 1e6}]) | maybe(
             tx_power_dbm={"from": 10, "to": 20}
         )
     workers = {"count": draw(st.integers(2, 8))} | maybe(absences=[{"worker": 1, "from_s": 0.003, "to_s": 0.02}])
+    if standard not in LEGACY and network["access_point"] and "rate_bps" not in network:
+        network |= maybe(spatial_streams=[1 + worker % 2 for worker in range(workers["count"])])
     return draw(st.integers(0, 1000)), workers, network
 
 

@@ -47,15 +47,15 @@ def triggered_share(**network):
 
 
 def test_an_access_point_with_nothing_to_send_triggers_uplinks_and_more_so_under_mu_edca():
-    deferring = {f"ns3::HeConfiguration::{ac}MuEdcaTimer": "2088960us" for ac in ("Be", "Bk", "Vi", "Vo")}
-    assert 0.02 < triggered_share() < triggered_share(attributes=deferring | {"ns3::HeConfiguration::MuBeAifsn": 0})
+    contending = {f"ns3::HeConfiguration::{ac}MuEdcaTimer": "0us" for ac in ("Be", "Bk", "Vi", "Vo")}
+    assert 0.02 < triggered_share(attributes=contending) < triggered_share()
 
 
-def test_a_wide_channel_has_less_reach_and_the_note_says_so():
-    with cell(2, positions_m=[[0, 0], [40, 0], [5, 0]], channel_width_hz=80e6, rate_control="ideal", **OFDMA) as wifi:
+def test_a_wide_channel_reaches_as_far_as_without_ofdma():
+    with cell(2, positions_m=[[0, 0], [55, 0], [45, 0]], channel_width_hz=80e6, rate_control="ideal", **OFDMA) as wifi:
         wifi.send(Transfer(0, 0, (1, 2), 10_000, "model"))
         assert {o.dst: o.status for o in until(wifi, 5 * S, enough=2)} == {1: "lost", 2: "delivered"}
-        assert next(iter(wifi.notes())).startswith("Out of reach: worker 1. The signal is -84.8 dBm")
+        assert next(iter(wifi.notes())).startswith("Out of reach: worker 1. The signal is -82.9 dBm")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The fast engine's frame durations, error rates and choice of rate, against those of the ns-3 wheel."""
 
+import itertools
 import math
 
 import pytest
@@ -7,7 +8,7 @@ from scipy import stats
 
 from gradwave.harness.networks.protocol import Transfer
 from gradwave.harness.settings.networks.wifi import RETRY_LIMIT
-from gradwave.harness.settings.networks.wifi_rates import LEGACY, modes, widths_mhz
+from gradwave.harness.settings.networks.wifi_rates import LEGACY, STANDARDS, modes, widths_mhz
 from ns3_phy import TABLES, ns3_phy, tables
 from wifi_support import MS, S, cell, until, upload
 
@@ -36,11 +37,17 @@ def test_the_error_curves_are_those_of_the_wheel():
 def test_a_frame_lasts_as_long_as_in_ns3(standard, width_mhz, streams):
     # A MAC header, an LLC header and a checksum; and from 802.11ac on, a delimiter.
     overhead_bytes = {"802.11n": 38, "802.11ac": 42, "802.11ax": 42}.get(standard, 36)
-    for rate_bps, mode in modes(standard, width_mhz, streams).items():
-        with link(standard, width_mhz, streams, rate_bps=rate_bps, packet_bytes=2000) as network:
+    options = STANDARDS[standard]
+    for rate_at, guard_ns in itertools.product(range(12), options.guards_ns):
+        rates = list(modes(standard, width_mhz, streams, guard_ns).items())
+        rate_bps, mode = rates[rate_at % len(rates)]
+        band_hz = options.bands_hz[rate_at % len(options.bands_hz) if width_mhz <= 40 else 0]
+        radio = {"rate_bps": rate_bps, "guard_interval_s": guard_ns / S, "band_hz": band_hz}
+        with link(standard, width_mhz, streams, **radio, packet_bytes=2000) as network:
             for size_bytes in (1, 333, 1448, 2000):
                 (outcome,) = upload(network, [1], size_bytes)
-                assert outcome.air_ns == ns3_phy().FrameNs(mode, width_mhz, streams, size_bytes + overhead_bytes), mode
+                sent = (mode, width_mhz, streams, guard_ns, band_hz < 3e9, size_bytes + overhead_bytes)
+                assert outcome.air_ns == ns3_phy().FrameNs(*sent), sent
 
 
 @pytest.mark.parametrize(
@@ -50,8 +57,8 @@ def test_a_frame_lasts_as_long_as_in_ns3(standard, width_mhz, streams):
         ("802.11g", 20, 1, 6, 15.2, 60),
         ("802.11n", 40, 2, 7, 18.4, 1400),
         ("802.11ac", 80, 1, 9, 23.6, 1000),
-        ("802.11ax", 20, 1, 10, 31.4, 1400),
-        ("802.11ax", 160, 3, 11, 38.4, 1400),
+        ("802.11ax", 20, 1, 10, 26.5, 1400),
+        ("802.11ax", 160, 3, 11, 28.25, 1400),
     ],
 )
 def test_packets_are_lost_as_often_as_in_ns3(standard, width_mhz, streams, mcs, snr_db, packet_bytes):
