@@ -1,6 +1,7 @@
 """The notes of a Wi-Fi run: what held its traffic up, with the figure and the setting to change.
 
-They rest on what the traffic layer counts, so they are the same for every engine.
+They rest on what the traffic layer counts, so they are the same for every engine. A remedy is given as `key = value`
+where it can be, and only where the run's other settings allow it. The tests apply each one.
 """
 
 import collections
@@ -15,14 +16,16 @@ import numpy as np
 from gradwave.harness.networks.protocol import SERVER, Columns
 from gradwave.harness.networks.wifi.budget import Budget, link_radio
 from gradwave.harness.networks.wifi.geometry import Geometry
-from gradwave.harness.settings.networks.wifi import RETRY_LIMIT, WifiSettings
-from gradwave.harness.support.naming import listed
+from gradwave.harness.settings.networks.wifi import WifiSettings
+from gradwave.harness.support.naming import listed, named_nodes
 
 Pair = tuple[int, int]
 
 _FAILING = 0.3
 """A link on which this share of attempts fails is looked into."""
 _FEW_ATTEMPTS = 7
+_STRONGEST_DBM = 36
+"""No more transmit power than this is advised: 4 W is the most that Wi-Fi may radiate."""
 _RADIO_ATTRIBUTE = re.compile("Phy::|Propagation|Preamble|ErrorRate|Manager::DataMode")
 _LEARNERS = ("minstrel", "thompson", "aarf")
 
@@ -91,15 +94,21 @@ class Diagnosis:
             by_title[finding.title].append(finding)
         for title, alike in by_title.items():
             worst = max(alike, key=lambda finding: finding.gravity)
-            names = list(dict.fromkeys(self._name(pair) for pair in sorted((f.pair for f in alike), key=sorted)))
-            text = f"the worst is {self._name(worst.pair)}: " * (len(names) > 1) + worst.explanation
-            yield f"{title}: {listed(names)}. {text[0].upper()}{text[1:]}"
+            who, name = self._names({finding.pair for finding in alike}), self._names([worst.pair])
+            text = f"at worst, for {name}, " * (who != name) + worst.explanation
+            yield f"{title}: {who}. {text[0].upper()}{text[1:]}"
         if self.wifi.rate_control == "minstrel" and self.wifi.aggregates:
             yield _MINSTREL
 
-    def _name(self, pair: Pair) -> str:
-        """A link with the server goes by its other end."""
-        return " to ".join(f"{self.geometry.roles[node]} {node}" for node in pair if node != SERVER)
+    def _names(self, pairs: Collection[Pair]) -> str:
+        """The nodes at their ends. A link with the server goes by its other end."""
+        roles, nodes = self.geometry.roles, sorted({node for pair in pairs for node in pair} - {SERVER})
+        workers = named_nodes(node for node in nodes if roles[node] == "worker")
+        return listed([workers] * bool(workers) + [f"{roles[n]} {n}" for n in nodes if roles[n] != "worker"])
+
+    def _more_power(self, by_db: float) -> str:
+        needed_dbm = math.ceil(max(self.geometry.tx_powers_dbm) + by_db)
+        return f"Move it closer{f', or set network.tx_power_dbm = {needed_dbm}' * (needed_dbm <= _STRONGEST_DBM)}."
 
     def _of_links(self) -> Iterator[_Finding]:
         wifi, radios = self.wifi, self.wifi.radios(len(self.geometry.roles))
@@ -142,16 +151,15 @@ class Diagnosis:
         short_db = -budget.margin_db(slowest_bps)
         text = (
             f"the signal is {budget.power_dbm:.1f} dBm at {self.geometry.distance_m(*link.pair):.4g} m, "
-            f"{short_db:.1f} dB too weak for any rate. Move it closer, or raise network.tx_power_dbm."
+            f"{short_db:.1f} dB too weak for any rate. {self._more_power(short_db + 3)}"
         )
         return _Finding(_OUT_OF_REACH, link.pair, short_db, text)
 
     def _unassociated(self, link: "_Link", budget: Budget | None) -> _Finding:
         signal = f", though its signal is {budget.power_dbm:.1f} dBm" if budget else ""
-        text = (
-            f"the handshake with the access point never completed{signal}, so its packets were dropped. "
-            "Check its range and any SSID, or set network.access_point = false."
-        )
+        own = "network.scenario" if self.wifi.scenario else "network.attributes" if self.wifi.attributes else None
+        remedy = f"Check its range, and any SSID or timeout in {own}." if own else self._more_power(6)
+        text = f"the handshake with the access point never completed{signal}, so its packets were dropped. {remedy}"
         return _Finding(_UNASSOCIATED, link.pair, 0, text)
 
     def _causes(self, link: "_Link", budget: Budget, senders: np.ndarray[Any, Any]) -> Iterator[_Finding]:
@@ -163,34 +171,33 @@ class Diagnosis:
             if too_high or rate_bps < best_bps / 2:
                 text = (
                     f"{snr}, enough for {_mbps(best_bps)}, but {wifi.rate_control} averaged {_mbps(rate_bps)} and "
-                    f'{link.failures}. Run for longer, or set network.rate_control = "ideal".'
+                    f'{link.failures}. Set network.rate_control = "ideal".'
                 )
                 yield _Finding("Rate control has not converged", link.pair, abs(math.log(rate_bps / best_bps)), text)
         if not link.is_failing:
             return
-        if wifi.rate_bps and best_bps and rate_bps > best_bps:
+        if budget.constant_bps and best_bps and rate_bps > best_bps:
             text = (
                 f"{snr}, {_mbps(rate_bps)} needs {budget.need_db(rate_bps):.1f} dB, and {link.failures}. "
-                f'Set network.rate_bps = {best_bps / 1e6:.4g}e6 or lower, or network.rate_control = "ideal".'
+                f'Set network.rate_bps = {best_bps / 1e6:.4g}e6, or leave it out and set network.rate_control = "ideal".'
             )
             yield _Finding(_TOO_FAST, link.pair, -budget.snr_db, text)
             return
         if (m := self._nakagami_m) and budget.outage(rate_bps, m) > link.failed / 4:
             text = (
-                f"{link.failures}. Its mean signal has a margin of {budget.margin_db(rate_bps):.1f} dB at "
-                f"{_mbps(rate_bps)}, which fades take {budget.outage(rate_bps, m):.0%} of the time. "
-                f"{'Lower network.rate_bps' if wifi.rate_bps else 'Move it closer'}, or raise network.tx_power_dbm."
+                f"fades take its margin of {budget.margin_db(rate_bps):.1f} dB {budget.outage(rate_bps, m):.0%} of "
+                f"the time, and {link.failures}. {self._more_power(10)}"
             )
             yield _Finding("Deep fades", link.pair, link.failed, text)
         if (chance := self.persistences.get(link.pair[0], 0)) and self._colliding(chance) > link.failed / 2:
             text = (
                 f"its persistence ended at {chance:.3g}, which is high for {len(self.persistences)} workers, and "
-                f"{link.failures}. Lower the controller's persistence, or set controller.backoff = true."
+                f"{link.failures}. Have the controller keep it under {0.2 / len(self.persistences):.2g}."
             )
             yield _Finding("Collisions", link.pair, link.failed, text)
         if wifi.has_geometry and (hidden := self._count_hidden(link.pair, budget.need_db(rate_bps), senders)):
             remedy = "Move them closer together" if wifi.rts_cts else "Set network.rts_cts = true"
-            src, dst = (self._name((node, SERVER)) or "the server" for node in link.pair)
+            src, dst = (self._names([(node, SERVER)]) or "the server" for node in link.pair)
             text = f"{src} cannot hear {hidden} of the senders that disturb {dst}, and {link.failures}. {remedy}."
             yield _Finding("Hidden terminals", link.pair, link.failed, text)
 
@@ -212,25 +219,28 @@ class Diagnosis:
     def _unexplained(self, link: "_Link") -> _Finding:
         wifi = self.wifi
         if wifi.speed_mps:
-            remedy = "It moves, and may have left the range; see the links table, and lower network.radius_m."
+            remedy = f"It moves, and may have left the range. {self._more_power(10)}"
         elif wifi.downlink == "broadcast" and link.pair[0] == SERVER:
             remedy = 'A broadcast is never sent again; set network.downlink = "unicast".'
         elif wifi.on_loss == "drop":
             remedy = 'One dropped packet loses a message; set network.on_loss = "repair".'
         else:
-            remedy = f"See its SNR and rate in the links table, and the attribute {RETRY_LIMIT}."
+            remedy = "Its SNR and rate are in the links table."
         return _Finding("Packets lost", link.pair, link.failed, f"{link.losses}, and {link.failures}. {remedy}")
 
     def _of_waits(self, routes: dict[Pair, Route]) -> Iterator[_Finding]:
         load = self._overload()
+        # Voice would help no more than video, and collapses in a crowd.
+        categories = {self.wifi.access_category, *self.flows.get("access_category", ())}
+        priority = ', or set network.access_category = "video"' * categories.isdisjoint({"video", "voice"})
         tcp_dominates = sum(2 * route.transport_s - route.time_s for route in routes.values()) > 0
         for pair, route in routes.items():
             if not route.time_s or any(node in self.absent for node in pair):
                 continue
             if load and route.air_s < route.time_s / 10:
                 text = (
-                    f"messages waited for {1 - route.air_s / route.time_s:.1%} of their {route.time_s:.4g} s. {load}. "
-                    'Lower the background load or the flows\' rates, or set network.access_category = "voice".'
+                    f"messages waited {1 - route.air_s / route.time_s:.1%} of the time. {load}. "
+                    f"Lower that traffic{priority}."
                 )
                 yield _Finding("Starved by background traffic", pair, route.time_s, text)
             waited = f"messages spent {route.transport_s:.4g} s of {route.time_s:.4g} s waiting for TCP's"
@@ -287,6 +297,6 @@ _OUT_OF_REACH = "Out of reach"
 _TOO_FAST = "Too weak for this rate"
 _UNASSOCIATED = "Never associated"
 _MINSTREL = (
-    "Minstrel starts each link at the lowest rate and learns as it sends, so the first rounds can take several times "
-    'as long as later ones. Leave them out, or set network.rate_control = "ideal".'
+    "Minstrel starts each link at the lowest rate, so the first rounds are slow. "
+    'Leave them out, or set network.rate_control = "ideal".'
 )

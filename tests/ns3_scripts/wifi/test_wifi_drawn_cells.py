@@ -42,6 +42,12 @@ def cells(draw):
     return network
 
 
+def named_in(note):
+    """The workers in a note's title, such as "Hidden terminals: workers 1-3, 5."."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", note.partition(".")[0].partition(": worker")[2])
+    return {worker for first, last in ranges for worker in range(int(first), int(last or first) + 1)}
+
+
 def check(network, repetition):
     positions, standard = network["positions_m"], network["standard"]
     workers = range(1, len(positions))
@@ -79,7 +85,7 @@ def check(network, repetition):
             "Waiting for TCP": network["transport"] == "tcp",
             "Packets lost": True,
         }
-        causes = {note.partition(":")[0] for note in notes if re.match(rf"[^.]*worker {worker}\b", note)}
+        causes = {note.partition(":")[0] for note in notes if worker in named_in(note)}
         assert all(truths[cause] for cause in causes), notes
         delivered = [o for o in outcomes if o.status == "delivered" and worker in (o.dst, o.transfer_id)]
         if len(delivered) < 2:

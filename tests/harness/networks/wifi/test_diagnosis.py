@@ -42,7 +42,7 @@ def test_a_rate_that_is_too_high_is_not_called_out_of_reach_and_the_rate_suggest
     assert notes.startswith("Too weak for this rate: worker 1. The SNR is 32.0 dB")
     assert "rate_control" in notes
     assert not re.search("Out of reach|more time", notes)
-    assert notes_of(rate_bps=float(re.search(r"rate_bps = (\S+)", notes)[1]), **near) == ""
+    assert notes_of(rate_bps=float(re.search(r"rate_bps = ([^,]+)", notes)[1]), **near) == ""
 
 
 def test_a_worker_that_never_associated_is_not_called_out_of_reach():
@@ -52,7 +52,7 @@ def test_a_worker_that_never_associated_is_not_called_out_of_reach():
 
 def test_hidden_terminals_are_named_until_rts_cts_is_on():
     apart = {"rate_bps": 2e6, "positions_m": [[0, 0], [60, 0], [-60, 0]], "downlink": "instant"}
-    assert notes_of(2, **apart).startswith("Hidden terminals: worker 1, worker 2.")
+    assert notes_of(2, **apart).startswith("Hidden terminals: workers 1, 2.")
     assert notes_of(2, rts_cts=True, **apart) == ""
 
 
