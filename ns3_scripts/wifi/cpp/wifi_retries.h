@@ -137,8 +137,11 @@ class BlockAckRetries
                 const auto device = DynamicCast<WifiNetDevice>((*node)->GetDevice(index));
                 if (device && device->GetMac()->GetAddress() == receiver)
                 {
-                    device->GetMac()->GetQosTxop(tid)->GetBaManager()->NotifyGotBlockAckRequest(
-                        m_station.address, tid, agreement->get().GetStartingSequence());
+                    const auto manager = device->GetMac()->GetQosTxop(tid)->GetBaManager();
+                    const uint16_t start = agreement->get().GetStartingSequence();
+                    Simulator::ScheduleWithContext((*node)->GetId(), Time(), [=, from = m_station.address] {
+                        manager->NotifyGotBlockAckRequest(from, tid, start);
+                    });
                 }
             }
         }
