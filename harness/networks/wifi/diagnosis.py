@@ -179,7 +179,8 @@ class Diagnosis:
         if budget.constant_bps and best_bps and rate_bps > best_bps:
             text = (
                 f"{snr}, {_mbps(rate_bps)} needs {budget.need_db(rate_bps):.1f} dB, and {link.failures}. "
-                f'Set network.rate_bps = {best_bps / 1e6:.4g}e6, or leave it out and set network.rate_control = "ideal".'
+                f"Set network.rate_bps = {best_bps / 1e6:.4g}e6, "
+                'or leave it out and set network.rate_control = "ideal".'
             )
             yield _Finding(_TOO_FAST, link.pair, -budget.snr_db, text)
             return
