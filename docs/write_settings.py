@@ -18,6 +18,7 @@ from gradwave.harness.settings.algorithms.federated import (
 )
 from gradwave.harness.settings.algorithms.selection import SelectionSettings
 from gradwave.harness.settings.base import Section
+from gradwave.harness.settings.hardware import Hardware
 from gradwave.harness.settings.kinds import KINDS
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.settings.task import TaskSettings
@@ -75,11 +76,22 @@ def _nested(section: str, fields: Fields) -> list[tuple[str, str, Fields]]:
     """Those of the keys that hold a table, or a list of tables."""
     tables = []
     for name, field in fields.items():
-        heading = f"`[[{section}.{name}]]`" if typing.get_origin(field.annotation) is list else f"`[{section}.{name}]`"
-        for member in typing.get_args(field.annotation):
-            if isinstance(member, type) and issubclass(member, Section):
-                tables.append((heading, member.__doc__ or "", member.model_fields))
+        for schema, is_listed in _sections(field.annotation).items():
+            heading = f"`[[{section}.{name}]]`" if is_listed else f"`[{section}.{name}]`"
+            tables.append((heading, schema.__doc__ or "", schema.model_fields))
+            if schema is Hardware:
+                tables += _nested(f"{section}.{name}", schema.model_fields)
     return tables
+
+
+def _sections(annotation: Any, is_listed: bool = False) -> dict[type[Section], bool]:
+    """The tables that a key can hold, each with whether it comes only in a list."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return {annotation: is_listed}
+    found: dict[type[Section], bool] = {}
+    for member in typing.get_args(annotation):
+        found = _sections(member, is_listed or typing.get_origin(annotation) is list) | found
+    return found
 
 
 def _kinds(section: str) -> list[tuple[str, str, Fields]]:

@@ -9,6 +9,7 @@ import simpy
 from gradwave.harness.kernel.clock import Clock
 from gradwave.harness.kernel.ledger import Competing, Ledger
 from gradwave.harness.kernel.messages import Deadlines, Inbox, Message
+from gradwave.harness.kernel.outages import Outages
 from gradwave.harness.kernel.recorder import Row
 from gradwave.harness.networks.protocol import SERVER, Network, Outcome, Purpose, Transfer
 from gradwave.harness.settings.run import RunSettings
@@ -63,6 +64,11 @@ class Sent:
         self.lost: tuple[int, ...] = ()
 
     @property
+    def src(self) -> int:
+        """Its sender."""
+        return self._transfer.src
+
+    @property
     def pending(self) -> bool:
         """Whether it is still under way to any receiver."""
         return bool(self._rows)
@@ -92,6 +98,9 @@ class Exchange:
         instant: The outcomes of what an instant downlink has been given.
         before_sending: Hooks, called with the sender, the receivers and the round.
         on_arrival: Hooks, called with the receiver and its message.
+        on_presence: Hooks, called with a worker that has left or returned, and whether it is now present.
+        leaves_s: When each worker's present or last stay ends.
+        carrier: What takes the transfers: the network, or something that adds absences to it.
     """
 
     def __init__(self, settings: RunSettings, clock: Clock, network: Network) -> None:
@@ -111,6 +120,8 @@ class Exchange:
         self.instant: list[Outcome] = []
         self.before_sending: list[Callable[[int, tuple[int, ...], int], None]] = []
         self.on_arrival: list[Callable[[int, Message], None]] = []
+        self.on_presence: list[Callable[[int, bool], None]] = []
+        self.leaves_s: dict[int, float] = {}
         self.updates_used = [0] * nodes
         self.messages_lost = [0] * nodes
         self.messages_arrived = [0] * nodes
@@ -118,6 +129,8 @@ class Exchange:
         self._keeps_transfers = settings.measure.transfers
         self._instant_downlink = settings.network.can("instant downlink")
         self.ids = itertools.count()
+        lacks_presence = settings.workers.absences and not settings.network.can("presence")
+        self.carrier = Outages(network, self.ids) if lacks_presence else network
 
     def send(
         self,
@@ -143,7 +156,7 @@ class Exchange:
             now_ns = self.clock.now_ns
             self.instant += [Outcome(id, dst, now_ns, "lost" if dst in self.absent else "delivered") for dst in dsts]
         else:
-            self.network.send(transfer)
+            self.carrier.send(transfer)
             self.touched = True
         return sent
 
@@ -152,18 +165,24 @@ class Exchange:
         self.asking.clear()
 
     def cancel(self, transfer_id: int) -> None:
-        self.network.cancel(transfer_id)
+        self.carrier.cancel(transfer_id)
         self.touched = True
 
     def set_presence(self, worker: int, present: bool) -> None:
-        self.network.set_presence(worker, present)
+        self.carrier.set_presence(worker, present)
         (self.absent.remove if present else self.absent.add)(worker)
-        self.touched |= present
+        self.touched |= present or self.carrier is not self.network
         if present:
             self._absences.pop(worker, None)
         else:
             self.ever_absent.add(worker)
             self.absence(worker)
+        for hook in self.on_presence:
+            hook(worker, present)
+
+    def heeds_presence(self) -> bool:
+        """Whether anything would follow from a worker's leaving or returning."""
+        return bool(self.under_way or self.on_presence or any(event.callbacks for event in self._absences.values()))
 
     def absence(self, worker: int) -> simpy.Event:
         if worker not in self._absences:
@@ -243,4 +262,5 @@ class Exchange:
             inbox.readers.clear()
         for held in (self.under_way, self.deadlines.heap, self._absences, self.before_sending, self.on_arrival):
             held.clear()
+        self.on_presence.clear()
         return sorted(workers)

@@ -3,7 +3,7 @@
 import bisect
 import heapq
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NoReturn, get_args
 
 import simpy
@@ -74,6 +74,25 @@ class Node:
     def absence(self) -> simpy.Event:
         """Yield this to wait until this worker is off the network (`workers.absences`), which it may be already."""
         return self._exchange.absence(self.id)
+
+    @property
+    def present(self) -> Sequence[int]:
+        """The workers that are on the network now."""
+        absent = self._exchange.absent
+        return [worker for worker in self.workers if worker not in absent] if absent else self.workers
+
+    def is_present(self, worker: int) -> bool:
+        """Whether that worker is on the network now."""
+        return worker not in self._exchange.absent
+
+    @property
+    def present_until_s(self) -> float:
+        """When this worker next leaves, or has left. As `compute`'s `halt_s`, it ends work that would be in vain."""
+        return self._exchange.leaves_s.get(self.id, math.inf)
+
+    def on_presence(self, hook: Callable[[int, bool], None]) -> None:
+        """Have `hook(worker, is_present)` called whenever a worker leaves or returns."""
+        self._exchange.on_presence.append(hook)
 
     def send(
         self,

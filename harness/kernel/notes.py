@@ -17,7 +17,7 @@ def notes_of(runtime: Runtime, workers: list[Row]) -> Iterator[str]:
     yield from runtime.recorder.notes()
     yield from course.notes.values()
     yield from runtime.network.notes()
-    if cut_off := {row["worker"] for row in workers if _is_cut_off(runtime, row)}:
+    if cut_off := {row["worker"] for row in workers if _is_cut_off(runtime, row)} - runtime.exchange.ever_absent:
         yield f"No update ever arrived from {named_nodes(cut_off)}: packets were lost on the way."
     if settings.algorithm.learns and (models := unprofiled_models(settings)):
         yield f"The profile was not measured on {', '.join(models)}, and gives its general speed. See gradwave profile."
@@ -46,7 +46,8 @@ def _unused(runtime: Runtime) -> set[int]:
         return set()  # A user's algorithm that does not say which updates it uses.
     asked = exchange.asked if runtime.recorder.rounds else exchange.asking
     unused = (worker for worker in runtime.workers if worker in asked and not exchange.updates_used[worker])
-    return {*unused, *runtime.course.left_out}
+    never_there = (worker for worker in exchange.absent if not exchange.leaves_s[worker])
+    return {*unused, *never_there, *runtime.course.left_out}
 
 
 def _left_out(runtime: Runtime, workers: set[int]) -> Iterator[str]:

@@ -14,10 +14,11 @@ from gradwave.harness.kernel.course import Course, Process, as_generator
 from gradwave.harness.kernel.downloads import Downloads
 from gradwave.harness.kernel.exchange import Exchange
 from gradwave.harness.kernel.node import Node
+from gradwave.harness.kernel.presence import come_and_go
 from gradwave.harness.kernel.recorder import Learner, Recorder, Row
 from gradwave.harness.networks.protocol import SERVER, Network
+from gradwave.harness.settings.absences import RandomAbsences
 from gradwave.harness.settings.run import RunSettings
-from gradwave.harness.settings.workers import Absence
 from gradwave.harness.support.nanoseconds import HORIZON_NS, to_ns
 from gradwave.harness.support.seeds import Seeds
 
@@ -56,7 +57,7 @@ class Runtime:
         self.downloads = Downloads(self.exchange, devices)
         self.nodes = [Node(id, self.workers, device, self.exchange, self.course) for id, device in enumerate(devices)]
         self.waited_for: list[int] = []
-        self._program = program
+        self._program, self._seeds = program, seeds
         self.course.gauges.append(self._backlog)
         self.course.before_round += [network.end_round, self.exchange.end_round]
         self.controllers = None
@@ -66,8 +67,8 @@ class Runtime:
     def run(self) -> None:
         """Run to the end, and set the course's `stop_reason`."""
         course = self.course
-        for absence in self.settings.workers.absences:
-            course.spawn(self._be_absent(absence))
+        if self.settings.workers.absences:
+            course.spawn(come_and_go(self.settings.workers, self._seeds, self.exchange, course))
         course.spawn(self._serve(self._program.server(self.nodes[SERVER])))
         for node in self.nodes[1:]:
             course.spawn(self._program.worker(node))
@@ -87,7 +88,8 @@ class Runtime:
         timers, ready, deadlines, stop = clock.timers, clock.ready, exchange.deadlines, self.settings.stop
         limit_ns = HORIZON_NS if stop.time_s is None else to_ns(stop.time_s)
         watch = _JamWatch(network, to_ns(stop.stall_s) if self.settings.network.can("contention") else HORIZON_NS)
-        controllers, now_ns = self.controllers, 0
+        controllers, now_ns, advance = self.controllers, 0, exchange.carrier.advance
+        churns = isinstance(self.settings.workers.absences, RandomAbsences)
         while True:
             while True:
                 timer_ns: int = clock.peek() if timers else HORIZON_NS  # type: ignore[assignment]
@@ -118,6 +120,9 @@ class Runtime:
                     return course.end("time")
                 if next_ns >= HORIZON_NS and not exchange.under_way:
                     return course.end("stalled")
+                # Random absences always hold a timer, which must not keep a run alive that waits in vain.
+                if churns and len(timers) == 1 and deadlines.next_ns() >= HORIZON_NS and not exchange.heeds_presence():
+                    return course.end("stalled")
                 if len(exchange.under_way) > MAX_BACKLOG:
                     return course.end(
                         "stalled", f"its backlog passed the limit of {MAX_BACKLOG:,} messages; send fewer"
@@ -130,7 +135,7 @@ class Runtime:
                 if controllers and now_ns >= controllers.due_ns:
                     controllers.on_timer()
             until_ns = min(next_ns, limit_ns, watch.due_ns, controllers.due_ns if controllers else HORIZON_NS)
-            outcomes = network.advance(until_ns if until_ns > now_ns else now_ns)
+            outcomes = advance(until_ns if until_ns > now_ns else now_ns)
             if network.now_ns != now_ns:
                 now_ns = network.now_ns
                 if now_ns >= HORIZON_NS:
@@ -145,15 +150,6 @@ class Runtime:
     def _serve(self, server: Process) -> Process:
         yield from as_generator(server)
         self.course.finish("finished")
-
-    def _be_absent(self, absence: Absence) -> Process:
-        node = self.nodes[absence.worker]
-        if absence.from_s:
-            yield node.sleep(absence.from_s)
-        self.exchange.set_presence(node.id, False)
-        if absence.to_s is not None:
-            yield node.sleep(absence.to_s - absence.from_s)
-            self.exchange.set_presence(node.id, True)
 
     def _backlog(self) -> Row:
         return {"queue_packets": self.network.workers_backlog(self.workers) / len(self.workers)}

@@ -7,7 +7,7 @@ Capability = Literal[
     "persistence",  # A controller can set how a node gets the medium.
     "peers",  # Workers can send to each other.
     "broadcast",  # Any node can send one copy of a message to several others.
-    "presence",  # Workers can leave and return.
+    "presence",  # It models absent workers itself. Otherwise the kernel withholds their messages.
     "whole messages",  # No message is delivered in part.
     "unicast downlink",  # The server's models are not broadcast.
     "instant downlink",  # What the server sends takes no time.

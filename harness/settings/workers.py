@@ -7,10 +7,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo
 
+from gradwave.harness.settings.absences import Absences, RandomAbsences, periods_by_worker, read_absences
 from gradwave.harness.settings.base import (
-    MAX_TIME_S,
     Count,
-    Duration,
     PerWorker,
     Section,
     check_length,
@@ -21,6 +20,7 @@ from gradwave.harness.settings.capabilities import Need
 from gradwave.harness.settings.hardware import Hardware, board, read_hardware
 from gradwave.harness.settings.profiles import BUILT_IN, Profile, read_part_of_profile
 from gradwave.harness.support.errors import InputError
+from gradwave.harness.usercode.references import Reference
 
 MAX_WORKERS = 10_000
 
@@ -48,19 +48,12 @@ def _speed(value: Any, info: ValidationInfo) -> Any:
 def _as_tables(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_as_tables, value))
+    if isinstance(value, Reference):
+        return value.label
     return value.model_dump(exclude_none=True) if isinstance(value, Section) else value
 
 
 _AS_TABLE = PlainSerializer(_as_tables)
-
-
-class Absence(Section):
-    worker: Count
-    """The number of the worker that leaves, counted from 1."""
-    from_s: Annotated[float, Field(ge=0, le=MAX_TIME_S)] = 0.0
-    """When it leaves."""
-    to_s: Duration | None = None
-    """When it returns. By default it never does."""
 
 
 class WorkersSettings(Section):
@@ -77,12 +70,11 @@ class WorkersSettings(Section):
     always in its favourite state, and at a high value all states are equally likely."""
     compute_power_w: Annotated[PerWorker, spread(0, 1e6)] = 5.0
     """The power drawn while computing: a number, a list, or `{from, to}`."""
-    absences: list[Absence] = []
-    """Periods in which a worker is off the network, each as `{worker, from_s, to_s}`."""
+    absences: Annotated[Absences, PlainValidator(read_absences), _AS_TABLE] = []
+    """When workers are off the network: a list of `{worker, from_s, to_s}`, a CSV file with those columns, or
+    `{mean_present_s, mean_absent_s}` for stays of random length."""
 
     def needs(self) -> Iterable[Need]:
-        if self.absences:
-            yield Need("presence", "workers.absences")
         if self.profile and any(state.download_bytes for state in self.profile.states):
             yield Need("competing downloads", "workers.sample_time_s: a profile with download_bytes")
 
@@ -91,15 +83,10 @@ class WorkersSettings(Section):
         check_length("workers.compute_power_w", self.compute_power_w, self.count)
         if self.profile is None and self.changed("state_heat"):
             raise InputError('workers.state_heat: only a profile has states; set workers.sample_time_s = "jetson-nano"')
-        back_s: dict[int, float] = {}
-        for absence in sorted(self.absences, key=lambda absence: absence.from_s):
-            if absence.worker > self.count:
-                raise InputError(f"workers.absences: there is no worker {absence.worker} among {self.count}")
-            if absence.to_s is not None and absence.to_s <= absence.from_s:
-                raise InputError(f"workers.absences: worker {absence.worker}'s to_s must come after its from_s")
-            if absence.from_s <= back_s.get(absence.worker, -1):
-                raise InputError(f"workers.absences: two absences of worker {absence.worker} overlap; join them")
-            back_s[absence.worker] = absence.to_s or float("inf")
+        if not isinstance(self.absences, RandomAbsences):
+            last = max(periods_by_worker(self.absences), default=0)
+            if last > self.count:
+                raise InputError(f"workers.absences: there is no worker {last} among {self.count} (workers.count)")
 
     @property
     def profile(self) -> Profile | None:

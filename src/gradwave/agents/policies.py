@@ -46,11 +46,12 @@ def as_selection(policy: Policy) -> Callable[[Any], list[int]]:
     """
 
     def learned(seen: Any) -> list[int]:
-        links = _columns(_LINK, [one.link for one in seen.workers])
-        observation = _observation(
-            _columns(_WHEN, [seen] * len(seen.workers)) + _columns(_HISTORY, seen.workers) + links
-        )
-        return chosen_by(checked_action(policy(observation), len(seen.workers), "algorithm.selection"), seen.count)
+        workers = seen.everyone
+        links = _columns(_LINK, [one.link for one in workers])
+        observation = _observation(_columns(_WHEN, [seen] * len(workers)) + _columns(_HISTORY, workers) + links)
+        scores = checked_action(policy(observation), len(workers), "algorithm.selection")
+        present = [one.worker for one in seen.workers]
+        return [present[place - 1] for place in chosen_by([scores[worker - 1] for worker in present], seen.count)]
 
     return learned
 

@@ -82,7 +82,6 @@ def test_a_scenario_that_cannot_carry_messages_is_refused(options, words):
     [
         ({"network": {"kind": "ip"}}, "network.scenario: is missing"),
         ({"network": wired(send_rate_bps=1e6)}, "network.send_rate_bps: not available"),
-        ({"network": wired(), "workers": {"absences": [{"worker": 1}]}}, "workers.absences: not available"),
         ({"network": wired(), "algorithm": {"kind": "gossip", "broadcast": True}}, "algorithm.broadcast: not avail"),
     ],
 )

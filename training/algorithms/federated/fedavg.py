@@ -3,13 +3,16 @@
 FedProx (Li et al., 2020, Algorithm 2) is the same with a proximal term and a limit on the workers' time.
 """
 
+import functools
 import itertools
+import math
 from dataclasses import dataclass, field
 
 from gradwave.harness.devices.speeds import build_devices
 from gradwave.harness.kernel.exchange import Sent
 from gradwave.harness.kernel.messages import Message
 from gradwave.harness.kernel.node import Node, Process
+from gradwave.harness.kernel.recorder import Row
 from gradwave.harness.settings.algorithms.federated import FedAvgSettings
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.seeds import Seeds
@@ -24,6 +27,7 @@ class _Round:
 
     Attributes:
         awaited: The sampled workers whose update has neither arrived nor been lost.
+        dropouts: Those that left before their update had arrived.
     """
 
     number: int
@@ -34,10 +38,13 @@ class _Round:
     awaited: set[int]
     sent: list[Sent] = field(default_factory=list)
     reports: dict[int, Report] = field(default_factory=dict)
+    uploads: dict[int, Sent] = field(default_factory=dict)
+    dropouts: set[int] = field(default_factory=set)
 
 
 class FedAvg(Federated):
     _round: _Round
+    _is_deserted = True
 
     def __init__(self, own: FedAvgSettings, settings: RunSettings, seeds: Seeds) -> None:
         super().__init__(own, settings, seeds)
@@ -55,7 +62,12 @@ class FedAvg(Federated):
 
     def server(self, node: Node) -> Process:
         own, work_s = self._own, getattr(self._own, "work_s", None)
+        node.on_presence(functools.partial(self._on_presence, node))
         for number in itertools.count(1):
+            while not node.present:
+                self._is_deserted = True
+                yield node.recv()
+            self._is_deserted = False
             began_s, sampled = node.now_s, self._selector.select(node, number)
             deadline_s = own.deadline_s and began_s + own.deadline_s
             round = self._round = _Round(number, node, began_s, deadline_s, work_s and began_s + work_s, set(sampled))
@@ -65,7 +77,7 @@ class FedAvg(Federated):
 
             arrived: dict[int, Message] = {}
             while round.awaited and (message := (yield node.recv(deadline_s))) is not None:
-                if message.round == number:
+                if message.round == number and message.src not in round.dropouts:
                     self._note_arrival(node)
                     round.awaited.remove(message.src)
                     arrived[message.src] = message
@@ -80,10 +92,10 @@ class FedAvg(Federated):
             self._selector.learn(number, sampled, {worker: round.reports[worker] for worker in arrived})
             for worker in arrived:
                 node.use(arrived[worker])
-            latency_s = node.now_s - began_s
-            node.record(
-                self._weights, updated=bool(arrived), received=len(arrived), sampled=len(sampled), latency_s=latency_s
-            )
+            columns: Row = {"sampled": len(sampled), "latency_s": node.now_s - began_s}
+            if self.settings.workers.absences:
+                columns["dropouts"] = len(round.dropouts)
+            node.record(self._weights, updated=bool(arrived), received=len(arrived), **columns)
             if not sampled or (not arrived and deadline_s is None):
                 yield node.sleep(own.retry_s)
 
@@ -93,21 +105,42 @@ class FedAvg(Federated):
 
     def _work(self, node: Node, model: Message) -> Process:
         round, wanted = self._round, self.work_samples(node.id)
-        if model.round != round.number:
+        if model.round != round.number or node.id in round.dropouts:
             return
         received_s = node.now_s - round.began_s
-        done = yield node.compute(wanted, halt_s=round.work_until_s or round.deadline_s)
+        halt_s = min(round.work_until_s or round.deadline_s or math.inf, node.present_until_s)
+        done = yield node.compute(wanted, halt_s)
+        if node.id in round.dropouts:
+            return
         if done == wanted or (done and round.work_until_s):
             trained_s = node.now_s - round.began_s
             round.reports[node.id] = Report(received_s, trained_s, (trained_s - received_s) * wanted / done)
-            self._follow(round, self._upload(node, model, model.round, max_samples=done), node.id)
-        elif round.deadline_s is None:
+            upload = round.uploads[node.id] = self._upload(node, model, model.round, max_samples=done)
+            self._follow(round, upload, node.id)
+        elif round.deadline_s is None and halt_s < node.present_until_s:
             self._give_up(round, node.id)
+
+    def _on_presence(self, server: Node, worker: int, is_present: bool) -> None:
+        if self._is_deserted:
+            server.wake()
+            return
+        round = self._round
+        upload = round.uploads.get(worker)
+        if not is_present and worker in round.awaited and (upload is None or upload.pending):
+            round.dropouts.add(worker)
+            if upload:
+                upload.cancel()
+            if round.deadline_s is None:
+                self._give_up(round, worker)
+            elif self._air:
+                self._air.call(server, round.number, round.awaited - round.dropouts, round.deadline_s)
 
     def _follow(self, round: _Round, sent: Sent, sender: int | None = None) -> None:
         def follow() -> Process:
             yield sent.done()
             for receiver in sent.lost:
+                if (sender or receiver) in round.dropouts:
+                    continue
                 self._note_loss(round.server, sender or receiver)
                 if round.deadline_s is None:
                     self._give_up(round, sender or receiver)

@@ -96,4 +96,4 @@ def test_minstrel_on_802_11ax_is_refused_with_a_remedy_that_works():
 
 def test_an_absent_worker_is_not_blamed_on_the_radio():
     notes = notes_of(2, absences=[{"worker": 2, "from_s": 0}], standard="802.11a")
-    assert notes.startswith("Absent: worker 2.")
+    assert notes.startswith("Never entered the model: worker 2. They were absent")

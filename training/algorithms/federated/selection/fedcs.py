@@ -54,12 +54,14 @@ class FedCs:
 
     def __call__(self, seen: Candidates) -> list[int]:
         assert seen.deadline_s is not None
-        self._learn([seen.workers[worker - 1] for worker in self._informed], seen.deadline_s)
+        everyone = seen.everyone
+        self._learn([everyone[worker - 1] for worker in self._informed], seen.deadline_s)
         known = _transfers_s(seen)
         quickest = min(known.values(), key=sum, default=(0, 0))  # Hope for the best, so that every worker gets tried.
         times = {}
-        for worker in uniform(len(seen.workers), seen.count, seen.rng):
-            own = seen.workers[worker - 1]
+        for place in uniform(len(seen.workers), seen.count, seen.rng):
+            own = seen.workers[place - 1]
+            worker = own.worker
             download_s, upload_s = (self._stretch * time_s for time_s in known.get(worker, quickest))
             times[worker] = Times(download_s, own.compute_s, upload_s * _doubt(own))
         chosen, estimate_s = greedy(times, seen.deadline_s)

@@ -66,9 +66,9 @@ class Oort:
 
     def _pace(self, seen: Candidates) -> None:
         """Allow longer rounds when a window of rounds has gained less than the one before it."""
-        last = [own for own in seen.workers if own.last_round == seen.round - 1 and not own.missed]
+        last = [own for own in seen.everyone if own.last_round == seen.round - 1 and not own.missed]
         self._mean = statistics.fmean(map(_statistical, last)) if last else self._mean
-        self._credited |= {own.worker: self._mean for own in seen.workers if own.last_round == seen.round - 1}
+        self._credited |= {own.worker: self._mean for own in seen.everyone if own.last_round == seen.round - 1}
         if last and not self._step_s:
             self.preferred_s = self._step_s = statistics.median(own.duration_s or 0 for own in last)
         if seen.round > 1:

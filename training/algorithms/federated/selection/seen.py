@@ -1,6 +1,6 @@
 """What a client selection sees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -47,13 +47,14 @@ class Candidates:
     """What a client selection is given at the start of each round.
 
     Attributes:
-        workers: All of them, in order.
-        count: `algorithm.workers_per_round`, or else the number of workers.
+        workers: Those that are present, in order.
+        count: `algorithm.workers_per_round`, or the number of those workers if that is lower or there is none.
         round: Counted from 1.
         deadline_s: `algorithm.deadline_s`.
         download_bytes: The size of a model on the network; 0 where the downlink is instant.
         upload_bytes: The size of an update.
         rng: A generator that follows the run's seed and the round.
+        absent: The workers that are away, and so cannot be chosen.
     """
 
     workers: list[Candidate]
@@ -64,3 +65,9 @@ class Candidates:
     download_bytes: int
     upload_bytes: int
     rng: np.random.Generator
+    absent: list[Candidate] = field(default_factory=list)
+
+    @property
+    def everyone(self) -> list[Candidate]:
+        """Present or not, in order."""
+        return sorted([*self.workers, *self.absent], key=lambda own: own.worker) if self.absent else self.workers

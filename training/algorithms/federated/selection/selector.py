@@ -47,15 +47,20 @@ class Selector:
         self.wants_losses = own.selection == "oort" or isinstance(own.selection, Reference)
 
     def select(self, server: Node, round: int) -> list[int]:
-        own, count = self._own, self._own.workers_per_round
-        if self._select is None and count is None:
-            return list(server.workers)
-        count, rng = count or len(self._workers), self._seeds.generator("sampling", round)
+        """Among the workers that are present, of whom there must be one."""
+        own, present = self._own, server.present
+        if self._select is None and own.workers_per_round is None:
+            return list(present)
+        count, rng = min(own.workers_per_round or len(present), len(present)), self._seeds.generator("sampling", round)
         if self._select is None:
-            return uniform(len(self._workers), count, rng)
-        workers = [replace(known, link=server.link(known.worker)) for known in self._workers]
-        chosen = self._select(Candidates(workers, count, round, server.now_s, own.deadline_s, *self._sizes, rng))
-        return _checked(chosen, server.workers)
+            return [present[place - 1] for place in uniform(len(present), count, rng)]
+        workers = [replace(self._workers[worker - 1], link=server.link(worker)) for worker in present]
+        away = set(server.workers).difference(present)
+        absent = [self._workers[worker - 1] for worker in sorted(away)]
+        chosen = self._select(
+            Candidates(workers, count, round, server.now_s, own.deadline_s, *self._sizes, rng, absent)
+        )
+        return [worker for worker in _checked(chosen, server.workers) if worker not in away]
 
     def learn(self, round: int, selected: list[int], reports: Mapping[int, Report]) -> None:
         """At the end of a round, with the reports that arrived."""
