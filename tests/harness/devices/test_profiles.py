@@ -11,8 +11,12 @@ import torch
 
 from gradwave.commands.profile import profile
 from gradwave.harness.devices.states import ChangingDevice
+from gradwave.harness.devices.work import Work
+from gradwave.harness.settings.hardware import Prices
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.seeds import Seeds
+from gradwave.training.hardware import calibration
+from gradwave.training.hardware.counting import count_work
 from gradwave.training.hardware.profiling import measure_profile
 from support import settings_of, simulate
 
@@ -134,7 +138,7 @@ def test_a_measured_speed_is_the_time_over_the_samples_trained(monkeypatch, kind
 def test_the_command_writes_the_profile_that_the_experiment_names(tmp_path, capsys):
     experiment, out = tmp_path / "e.toml", tmp_path / "mine.toml"
     experiment.write_text('[task]\nsamples = 500\n[workers]\nsample_time_s = "mine.toml"\n[algorithm]\nkind = "fedavg"')
-    profile(str(experiment), out=out, samples=90, busy=True)
+    profile(str(experiment), out=out, seconds=0.1, samples=90, busy=True)
     assert "logistic, idle" in capsys.readouterr().out
     states = tomllib.loads(out.read_text())["states"]
     assert [(one["name"], one.get("download_bytes")) for one in states] == [
@@ -151,6 +155,31 @@ def test_the_command_writes_the_profile_that_the_experiment_names(tmp_path, caps
     )
     assert any(result.run.time_s == pytest.approx(500 * one["sample_time_s"], abs=1e-8) for one in states)
     assert not result.run.notes
+    prices = tomllib.loads(out.read_text())["prices_s"]
+    assert settings_of(workers={"hardware": str(out)}).workers.boards[0].prices_s.model_dump() == prices
+
+
+def test_a_fit_recovers_the_prices_of_a_device_that_follows_them(monkeypatch):
+    truth = Prices(**{kind: 1e-5 if place < 3 else 1e-10 * place for place, kind in enumerate(Work._fields)})
+    monkeypatch.setattr(
+        calibration, "step_times_s", lambda steps, *_: [count_work(step).work.time_s(truth) for step in steps]
+    )
+    found = calibration.calibrate(1, torch.device("cpu"))
+    assert found.prices.model_dump() == pytest.approx(truth.model_dump(), rel=1e-2, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        ("sample_time_s", "[[states]]\nname = 'idle'\nsample_time_s = 0.5"),
+        ("hardware", "[prices_s]\nmatmul_flops = 1e-9\nconvolution_flops = 0\ngrouped_flops = 0"),
+    ],
+)
+def test_a_profile_loads_under_a_name_in_capitals_and_is_stored_by_its_content(tmp_path, key, text):
+    (tmp_path / "DEVICE.TOML").write_text(text)
+    checked = settings_of(workers={key: str(tmp_path / "DEVICE.TOML")})
+    (tmp_path / "DEVICE.TOML").unlink()
+    assert settings_of(**checked.stored()).workers == checked.workers != settings_of().workers
 
 
 @pytest.mark.parametrize(
@@ -160,6 +189,7 @@ def test_the_command_writes_the_profile_that_the_experiment_names(tmp_path, caps
         ({"out": "p.json"}, "must end in .toml"),
         ({"out": "absent/p.toml"}, "cannot write in"),
         ({"samples": 0}, "--samples"),
+        ({"seconds": float("nan")}, "--seconds"),
         ({"overrides": ["algorithm.kind=none"]}, "trains no torch model"),
     ],
 )

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from learning_support import INSTANT, blobs
 
 import gradwave
 from gradwave.harness.settings.absences import periods_by_worker
 from gradwave.harness.support.errors import InputError
-from learning_support import INSTANT, blobs
 from support import ROOT, settings_of, simulate
 
 NETWORKS = {
@@ -108,7 +108,9 @@ def first_two(seen):
     return [own.worker for own in seen.workers[: seen.count]]
 
 
-@pytest.mark.parametrize("selection", ["uniform", "best_link", "oort", "fedcs", "round_robin", "proportional_fair", first_two])
+@pytest.mark.parametrize(
+    "selection", ["uniform", "best_link", "oort", "fedcs", "round_robin", "proportional_fair", first_two]
+)
 def test_every_selection_fills_its_round_from_those_present(selection):
     absences = [{"worker": 1, "from_s": 0}, {"worker": 3, "from_s": 0}]
     result = run(absences, NETWORKS["links"], 4, 5, selection=selection, workers_per_round=2, deadline_s=5)

@@ -27,7 +27,7 @@ class Asynchronous(Federated):
         self._idle = list(range(1, settings.workers.count + 1))
         self._bases: dict[int, Value] = {}  # Of the workers at work.
         self._jobs: dict[int, Sent] = {}  # The last message to or from each of those.
-        self._unread: dict[int, int] = {}  # The round of a model that its worker has not begun on.
+        self._unbegun: dict[int, int] = {}  # The round of a model that its worker has not begun on.
         self._away: set[int] = set()  # Idle, but absent.
         self._dropouts = 0  # Since an update last arrived.
         self._draws = seeds.generator("sampling")
@@ -68,10 +68,10 @@ class Asynchronous(Federated):
             yield from self._work(node, (yield node.recv()), job)  # In a frame of its own, which lets go of the model.
 
     def _work(self, node: Node, model: Message, job: int) -> Process:
-        if self._unread.get(node.id) != model.round:
+        if self._unbegun.get(node.id) != model.round:
             return  # It was sent before the worker dropped out.
         download, wanted = self._jobs[node.id], self.work_samples(node.id)
-        del self._unread[node.id]
+        del self._unbegun[node.id]
         done = yield node.compute(wanted, node.present_until_s)
         if done == wanted and self._jobs.get(node.id) is download:
             upload = self._jobs[node.id] = self._upload(node, model, draw=job)
@@ -103,7 +103,7 @@ class Asynchronous(Federated):
 
     def _relieve(self, worker: int) -> Sent:
         del self._bases[worker]
-        self._unread.pop(worker, None)
+        self._unbegun.pop(worker, None)
         return self._jobs.pop(worker)
 
     def _rest(self, workers: list[int]) -> None:
@@ -118,7 +118,7 @@ class Asynchronous(Federated):
             self._bases |= dict.fromkeys(chosen, self._weights)
             sent = self._send_weights(self._server, sorted(chosen), self._round)
             self._jobs |= dict.fromkeys(chosen, sent)
-            self._unread |= dict.fromkeys(chosen, self._round)
+            self._unbegun |= dict.fromkeys(chosen, self._round)
             self._server.spawn(self._follow(sent))
 
     def _follow(self, sent: Sent, sender: int | None = None) -> Process:
