@@ -127,6 +127,11 @@ class Controllers:
         self._last_round.clear()
         self._tick_all()
 
+    def ask_again(self, round: int) -> None:
+        """Show a central controller the state in which the run has ended."""
+        if self._central:
+            self._central.update_all([self._observe(worker, round) for worker in self.persistence])
+
     def _mean(self) -> Row:
         return {"persistence": sum(self.persistence.values()) / len(self.persistence)}
 

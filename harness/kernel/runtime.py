@@ -57,7 +57,7 @@ class Runtime:
         self.downloads = Downloads(self.exchange, devices)
         self.nodes = [Node(id, self.workers, device, self.exchange, self.course) for id, device in enumerate(devices)]
         self.waited_for: list[int] = []
-        self._program, self._seeds = program, seeds
+        self.program, self._seeds = program, seeds
         self.course.gauges.append(self._backlog)
         self.course.before_round += [network.end_round, self.exchange.end_round]
         self.controllers = None
@@ -69,9 +69,9 @@ class Runtime:
         course = self.course
         if self.settings.workers.absences:
             course.spawn(come_and_go(self.settings.workers, self._seeds, self.exchange, course))
-        course.spawn(self._serve(self._program.server(self.nodes[SERVER])))
+        course.spawn(self._serve(self.program.server(self.nodes[SERVER])))
         for node in self.nodes[1:]:
-            course.spawn(self._program.worker(node))
+            course.spawn(self.program.worker(node))
         try:
             with explaining_yields():
                 self._loop()

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 import warnings
 
@@ -87,6 +88,48 @@ def test_an_episode_is_the_run_that_its_policy_gives_as_a_selection():
     algorithm = SELECTING["algorithm"] | {"selection": gradwave.as_selection(least_selected)}
     rounds = simulate(**SELECTING | {"algorithm": algorithm}, seed=3).rounds
     assert rewards == pytest.approx((-rounds.latency_s).tolist())
+
+
+@pytest.mark.parametrize(
+    ("experiment", "agent", "policy"), [(TRAFFIC, "controller", by_queue), (SELECTING, "selection", least_selected)]
+)
+def test_the_last_observation_is_the_one_that_a_longer_run_has_there(experiment, agent, policy):
+    def observations(rounds):
+        steps = episode(gradwave.make_env(experiment | {"stop": {"rounds": rounds}}, agent=agent)._settings, 0)
+        seen = [next(steps)]
+        while not seen[-1].is_over:
+            seen.append(steps.send(policy(np.frombuffer(seen[-1].observation, np.float32).reshape(3, -1)).tolist()))
+        return [step.observation for step in seen]
+
+    short = observations(3)
+    assert short == observations(4)[:4] and len(set(short)) == 4
+
+
+@pytest.mark.parametrize(
+    ("agent", "network"), [("controller", TRAFFIC["network"]), ("allocation", {"kind": "cellular"})]
+)
+def test_a_time_limit_gives_the_state_at_that_time(agent, network):
+    experiment = TRAFFIC | {"network": network, "stop": {"time_s": 0.015}, "messages": {"size_bytes": 10**6}}
+    if agent == "allocation":
+        experiment |= {"algorithm": {"kind": "fedavg"}, "task": {"train": False}, "workers.sample_time_s": 0}
+        experiment |= {"network.downlink": "instant"}
+    env = gradwave.make_env(experiment, agent=agent)
+    steps = episode(env._settings, 0)
+    seen = [next(steps)]
+    while not seen[-1].is_over:
+        seen.append(steps.send([0.5] * env.action_space.sample().size))
+    before, last = (np.frombuffer(step.observation, np.float32).reshape(3, -1) for step in seen[-2:])
+    assert last[:, env.features.index("time_s")] == pytest.approx([0.015] * 3)
+    assert agent == "controller" or ((last[:, 2] > 0).all() and (last[:, 2] < before[:, 2]).all())
+
+
+def test_it_is_made_from_its_spec_and_outlives_the_thread_that_reset_it():
+    with gymnasium.make(gradwave.make_env(TRAFFIC).spec, render_mode=None) as env:
+        thread = threading.Thread(target=env.reset)
+        thread.start(), thread.join(), time.sleep(0.2)
+        assert env.step(np.full(3, 0.1, np.float32))[1] < 0
+    with pytest.raises(InputError, match="render_mode"):
+        gradwave.make_env(TRAFFIC, render_mode="human")
 
 
 @pytest.mark.parametrize("plug", [gradwave.as_controller, gradwave.as_selection])

@@ -127,6 +127,12 @@ class Cellular(Network):
         outcomes, self._outcomes = self._outcomes, []
         return outcomes
 
+    def ask_again(self, round: int) -> None:
+        """Show the allocation the state in which the run has ended."""
+        if isinstance(self._up, Band) and self._up.flows:
+            self._up.end(self.now_ns)
+            self._up.plan(self.now_ns)
+
     def queue_packets(self, node: int) -> int:
         return self._backlogs[node]
 

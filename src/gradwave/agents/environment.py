@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import gymnasium
@@ -39,8 +40,7 @@ class RunEnv(gymnasium.Env[Observation, ArrayLike]):
         self._repetition: int | None = None
         self._child: Child | None = None
         self._stop_child: Callable[[], object] = lambda: None
-        self._observed: bytes | None = None
-        """None unless an episode is under way."""
+        self._is_under_way = False
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
         """A seed begins repetition 0 of the experiment with that seed. Without one, the next repetition begins."""
@@ -54,30 +54,32 @@ class RunEnv(gymnasium.Env[Observation, ArrayLike]):
             self._repetition += 1
         if not (self._child and self._child.is_alive()):
             self.close()
-            self._child = Child("gradwave.agents.episode")
-            self._stop_child = weakref.finalize(self, _stop_own, self._child, os.getpid())
-        self._observed, info = self._ask((self._settings, self._repetition))
-        if self._observed is None:
+            # A child ends with the thread that started it, and the caller's may end before the episode does.
+            keeper = ThreadPoolExecutor(1, "gradwave")
+            self._child = keeper.submit(Child, "gradwave.agents.episode").result()
+            self._stop_child = weakref.finalize(self, _stop_own, self._child, keeper, os.getpid())
+        observed, info, is_over = self._ask((self._settings, self._repetition))
+        self._is_under_way = not is_over
+        if is_over or observed is None:
             raise InputError(f"experiment: the run ended ({info['stop_reason']}) before its agent was asked")
-        return self._array(self._observed), {"seed": self._settings.seed, "repetition": self._repetition}
+        return self._array(observed), {"seed": self._settings.seed, "repetition": self._repetition}
 
     def step(self, action: ArrayLike) -> tuple[Observation, float, bool, bool, Info]:
-        if (before := self._observed) is None:
+        if not self._is_under_way:
             raise gymnasium.error.ResetNeeded("no episode is under way; call reset()")
-        self._observed, info = self._ask(policies.checked_action(action, self._shape[0], "action", self._each))
-        is_over = self._observed is None
+        observed, info, is_over = self._ask(policies.checked_action(action, self._shape[0], "action", self._each))
+        self._is_under_way = not is_over
+        if observed is None:
+            observation = np.zeros(self._shape, np.float32)
+            observation[:, self.features.index("time_s")] = info["time_s"]
+        else:
+            observation = self._array(observed)
         truncated = is_over and info["stop_reason"] in _LIMITS
-        return (
-            self._array(self._observed or before),
-            float(self._reward(info)),
-            is_over and not truncated,
-            truncated,
-            info,
-        )
+        return observation, float(self._reward(info)), is_over and not truncated, truncated, info
 
     def close(self) -> None:
         self._stop_child()
-        self._child = self._observed = None
+        self._child, self._is_under_way = None, False
 
     def _array(self, observed: bytes) -> Observation:
         return np.frombuffer(observed, np.float32).reshape(self._shape).copy()
@@ -92,7 +94,8 @@ class RunEnv(gymnasium.Env[Observation, ArrayLike]):
             raise
 
 
-def _stop_own(child: Child, pid: int) -> None:
+def _stop_own(child: Child, keeper: ThreadPoolExecutor, pid: int) -> None:
     """A fork, such as a vector environment's, leaves its parent's child alone."""
     if os.getpid() == pid:
         child.stop()
+        keeper.shutdown(wait=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from gradwave.agents.policies import Observation, Policy
 from gradwave.harness.kernel.recorder import Row
@@ -25,10 +25,18 @@ def ask_agent(observation: Observation) -> Any:
 
 
 class Step(NamedTuple):
-    """An observation, as bytes since those pickle quickly, or None when the run is over; and what led up to it."""
+    """An observation, as bytes since those pickle quickly, and what led up to it.
+
+    The last one has no observation if there is nothing to choose in that state, as when nobody is sending.
+    """
 
     observation: bytes | None
     info: Row
+    is_over: bool = False
+
+
+class _Shown(BaseException):
+    """Carries the last observation out of the run, which needs no action."""
 
 
 class _Progress:
@@ -68,7 +76,7 @@ def episode(settings: RunSettings, repetition: int) -> Generator[Step, list[floa
     """Yields a step, and takes an action, until the run is over."""
     progress = _Progress()
 
-    def run(pause: Pause) -> Row:
+    def run(pause: Pause) -> Step:
         global _ask
 
         def ask(observation: Observation) -> Any:
@@ -79,10 +87,28 @@ def episode(settings: RunSettings, repetition: int) -> Generator[Step, list[floa
             progress.runtime = runtime
             runtime.run()
             runs = tables_of(runtime)["runs"]
-            return progress.info() | {"stop_reason": runtime.course.stop_reason, "notes": runs["notes"][0]}
+            info = progress.info() | {"stop_reason": runtime.course.stop_reason, "notes": runs["notes"][0]}
+            return Step(_last_observation(runtime), info, is_over=True)
 
     last = yield from pausable(run)
-    yield Step(None, last)
+    yield last
+
+
+def _last_observation(runtime: Runtime) -> bytes | None:
+    """A learner estimates from it what a truncated episode would still have earned."""
+    global _ask
+
+    def show(observation: Observation) -> NoReturn:
+        raise _Shown(observation.tobytes())
+
+    _ask = show
+    try:
+        for part in (runtime.controllers, runtime.program, runtime.network):
+            if ask_again := getattr(part, "ask_again", None):
+                ask_again(len(runtime.recorder.rounds) + 1)
+    except _Shown as shown:
+        return bytes(shown.args[0])
+    return None
 
 
 def main() -> None:

@@ -29,6 +29,7 @@ def make_env(
     agent: Literal["controller", "selection", "allocation"] = "controller",
     reward: Reward | None = None,
     overrides: Iterable[str] = (),
+    render_mode: None = None,
 ) -> "RunEnv":
     """A Gymnasium environment in which an episode is a run of the experiment, and a step is a round.
 
@@ -39,6 +40,7 @@ def make_env(
         reward: A function of a step's `info`. By default minus the round's duration; or, where `stop.time_s` is the
             only limit, the fall of the loss.
         overrides: Each `KEY=VALUE`, as for `gradwave run --set`.
+        render_mode: Only None, which `gymnasium.make` may pass on.
 
     Raises:
         InputError: A setting is wrong.
@@ -54,6 +56,8 @@ def make_env(
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     if agent not in _AGENTS:
         raise InputError(f"agent: {agent!r} is not known; {suggest(str(agent), _AGENTS)}")
+    if render_mode is not None:
+        raise InputError(f"render_mode: {render_mode!r} is not available, since a run has no picture; give None")
     if reward is not None and not callable(reward):
         raise InputError(f"reward: {reward!r} is not a function of a step's info")
     points = read_experiment(experiment, overrides).points

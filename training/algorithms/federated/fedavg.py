@@ -16,6 +16,7 @@ from gradwave.harness.kernel.recorder import Row
 from gradwave.harness.settings.algorithms.federated import FedAvgSettings
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.seeds import Seeds
+from gradwave.harness.usercode.references import Reference
 from gradwave.training.algorithms.federated.base import Federated, Received
 from gradwave.training.algorithms.federated.selection.seen import Candidate
 from gradwave.training.algorithms.federated.selection.selector import Report, Selector
@@ -98,6 +99,11 @@ class FedAvg(Federated):
             node.record(self._weights, updated=bool(arrived), received=len(arrived), **columns)
             if not sampled or (not arrived and deadline_s is None):
                 yield node.sleep(own.retry_s)
+
+    def ask_again(self, round: int) -> None:
+        """Show the selection the state in which the run has ended."""
+        if isinstance(self._own.selection, Reference) and hasattr(self, "_round"):
+            self._selector.select(self._round.server, round)
 
     def worker(self, node: Node) -> Process:
         while True:
