@@ -21,6 +21,7 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from gradwave.harness.devices.work import Work
+from gradwave.harness.support.replacing import replaced
 from gradwave.training.hardware.operations import Tally, tensors_in
 
 _PLAIN = frozenset({int, float, bool, str, type(None)})
@@ -140,6 +141,14 @@ class Count:
     def uncounted(self) -> list[str]:
         """What ran, but is missing from `work`."""
         return sorted(self._tally.uncounted)
+
+    @contextlib.contextmanager
+    def overlooking(self) -> Iterator[None]:
+        """Leave out what the block does, unless it runs a model."""
+        stretch, work = self._stretch, self._tally.work
+        yield
+        if self._stretch is stretch:
+            self._tally.work = work
 
     @contextlib.contextmanager
     def hooked(self) -> Iterator[None]:
@@ -275,16 +284,6 @@ class Count:
         elif self._is_watching and not watches:
             self._tally.__exit__(None, None, None)
         self._is_watching = watches
-
-
-@contextlib.contextmanager
-def replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
 
 
 def _is_sizes(value: object) -> bool:

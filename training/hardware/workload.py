@@ -18,12 +18,13 @@ from torch import Tensor
 from gradwave.harness.devices.work import Work
 from gradwave.harness.settings.task import TaskSettings
 from gradwave.harness.support.errors import InputError
+from gradwave.harness.support.replacing import replaced
 from gradwave.harness.usercode.generators import generators_in, seeded
 from gradwave.harness.usercode.references import Reference
 from gradwave.training.data import Data
 from gradwave.training.data.split import LazyInputs
 from gradwave.training.execution.optimizers import MakeOptimizer, choose_optimizer, needs_closure
-from gradwave.training.hardware.counting import Count, count_work, replaced
+from gradwave.training.hardware.counting import Count, count_work
 from gradwave.training.tasks import trial
 from gradwave.training.tasks.objective import Objective, size_bytes
 from gradwave.training.tasks.task import Task

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
 
 from gradwave.harness.settings.algorithms.base import AlgorithmSettings
-from gradwave.harness.settings.base import AS_LABEL, Options, check_length
+from gradwave.harness.settings.base import AS_LABEL, MAX_TIME_S, Options, check_length
 from gradwave.harness.settings.capabilities import Need
 from gradwave.harness.settings.common import CommonSettings
 from gradwave.harness.settings.stop import StopSettings
@@ -53,7 +53,7 @@ class FlowerSettings(AlgorithmSettings):
 
     builder = "gradwave.training.algorithms.flower:build"
     uses_task = False
-    has_instant_reference = False  # A second run would overwrite the files that the app saves.
+    has_instant_reference = False  # An app may write outside its working folder, or report to a service.
 
     kind: Literal["flower"] = "flower"
     app: Annotated[Reference, PlainValidator(_app), AS_LABEL]
@@ -67,7 +67,9 @@ class FlowerSettings(AlgorithmSettings):
     accuracy_metric: MetricColumn | None = None
     """The metric that fills the `accuracy` column. By default one whose name ends in `accuracy` or `acc`."""
     examples_metric: Annotated[str, Field(min_length=1)] | None = None
-    """The key under which a client reports the examples that it has processed. By default `num-examples`."""
+    """The key under which a client without torch reports the examples that it processed. By default `num-examples`."""
+    poll_s: Annotated[float, Field(ge=0, le=MAX_TIME_S)] = 0.0
+    """How often an idle client asks for a message, and the server for replies. Deployed Flower has 3; 0 is no delay."""
 
     def read_app(self) -> FlowerApp:
         assert self.app.path is not None

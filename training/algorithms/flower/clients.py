@@ -1,52 +1,50 @@
-"""The ClientApp on each worker, with its own context."""
+"""The ClientApp on each worker: its context, its calls, and the time that they take."""
 
+import functools
 import traceback
+from collections.abc import Generator
 from typing import Any
 
 from flwr.app import Context, Message, RecordDict
-from flwr.clientapp import ClientApp
 
+from gradwave.harness.devices.work import Work, dense_work
 from gradwave.harness.kernel.node import Node, Process
 from gradwave.harness.settings.algorithms.flower import FlowerSettings
+from gradwave.harness.support.errors import InputError
 from gradwave.harness.usercode.fingerprint import users_traceback
 from gradwave.training.algorithms.flower import internals
 from gradwave.training.algorithms.flower.grid import node_id_of
+from gradwave.training.algorithms.flower.isolation.clocks import CallTime
+from gradwave.training.algorithms.flower.isolation.surroundings import Surroundings
 from gradwave.training.algorithms.flower.learner import AppLearner
-from gradwave.training.algorithms.flower.metrics import examples_in, metrics_of
+from gradwave.training.algorithms.flower.metrics import examples_in, metrics_of, parameters_in
 from gradwave.training.algorithms.flower.superlink import Request, SuperLink
-from gradwave.training.algorithms.flower.surroundings import Surroundings
-from gradwave.training.hardware.counting import Counter
+from gradwave.training.hardware.counting import Count, Counter
 
 
 class Clients:
     def __init__(
         self,
-        app: ClientApp,
         own: FlowerSettings,
         run_config: dict[str, Any],
         link: SuperLink,
         surroundings: Surroundings,
         learner: AppLearner,
+        prices_work: bool,
     ) -> None:
-        self._app, self._own, self._run_config = app, own, run_config
+        """`prices_work` says whether time follows from the hardware, or else from the number of samples."""
+        self._own, self._run_config = own, run_config
         self._link, self._surroundings, self._learner = link, surroundings, learner
-        self._counter = Counter()
+        self._counter = Counter(counts_work=prices_work)
+        self._states: dict[int, RecordDict] = {}
         self._succeeded: set[str] = set()
         self._errors: dict[str, Exception] = {}
         """By stage, the first that the ClientApp raised."""
-        self._failed: set[int] = set()
+        self._raised_in_training: set[int] = set()
         self._shown: set[tuple[type, str]] = set()
 
     def serve(self, node: Node) -> Process:
-        own = {
-            key: value[node.id - 1] if isinstance(value, list) else value
-            for key, value in self._own.node_config.items()
-        }
-        node_config = {"partition-id": node.id - 1, "num-partitions": len(node.workers)} | own
-        context = Context(internals.RUN_ID, node_id_of(node.id), node_config, RecordDict(), dict(self._run_config))
-        while True:
-            # In a frame of its own, which lets go of the model.
-            yield from self._answer(node, (yield node.recv()).payload, context)
+        yield from self._link.serve(node, functools.partial(self._answer, node))
 
     def fatal_error(self) -> Exception | None:
         """The ClientApp's first error, if it has never trained without one, or never answered anything."""
@@ -54,36 +52,95 @@ class Clients:
             return None if "train" in self._succeeded else self._errors["train"]
         return None if self._succeeded else next(iter(self._errors.values()), None)
 
-    def _answer(self, node: Node, request: Request, context: Context) -> Process:
-        if request.ended:
-            return
-        slept_s = self._surroundings.enter_client(node.id, request.round)
+    def _answer(self, node: Node, request: Request) -> Generator[Any, Any, Message]:
+        time = CallTime()
+        reply, count = self._call(node, request, time)
+        samples, work = self._work_of(node, request, reply, count)
+        idle_s = max(time.slept_s, time.read_s - node.time_to_compute_s(samples, work=work))
+        if idle_s:
+            yield node.sleep(idle_s)
+        if samples or work:
+            yield node.compute(samples, work=work)
+        return reply
+
+    def _call(self, node: Node, request: Request, time: CallTime) -> tuple[Message, Count | None]:
+        """As in Flower's simulation, a call that fails leaves the client's state as it was."""
+        context, count = self._context(node), None
         try:
-            with self._counter.counting(request.stage) as count:
-                reply = self._app(internals.copy_of(request.instruction), context)
+            with (
+                self._surroundings.client(node.id, request.round, time) as app,
+                self._counter.counting(request.instruction.metadata.message_type) as counted,
+            ):
+                self._surroundings.count = count = counted
+                time.worked_s = lambda: node.time_to_compute_s(counted.samples, work=counted.work)
+                reply = app(internals.copy_of(request.instruction), context)
             if not isinstance(reply, Message) or not reply.metadata.reply_to_message_id:
                 raise TypeError(f"the ClientApp returned {reply!r:.100}, not a Message with reply_to")
-            reply = internals.copy_of(reply)
+        except InputError:
+            raise
         except Exception as error:
             self._report(node, request, error)
-            reply = internals.raised_reply(request.instruction, error)
-        examples = examples_in(metrics_of(reply), self._own.examples_metric)
+            return internals.raised_reply(request.instruction, error), count
+        if context.run_config != self._run_config:
+            self._learner.failed.add(node.id)
+            node.note(
+                "The ClientApp changed context.run_config, so the strategy got an error, as in Flower. "
+                "Keep such values in context.state."
+            )
+            return internals.changed_config_reply(request.instruction), count
+        if context.state or node.id in self._states:
+            self._states[node.id] = context.state
         if reply.has_content():
             self._succeeded.add(request.stage)
-        if request.stage == "train" and examples is not None:
-            self._learner.examples[node.id] = examples
-        if sum(slept_s):
-            yield node.sleep(sum(slept_s))
-        if examples:
-            yield node.compute(examples, work=count.work)
-        yield from self._link.answer(node, request, reply)
+        else:
+            self._learner.failed.add(node.id)
+        return internals.copy_of(reply), count
+
+    def _context(self, node: Node) -> Context:
+        own = {
+            key: value[node.id - 1] if isinstance(value, list) else value
+            for key, value in self._own.node_config.items()
+        }
+        node_config = {"partition-id": node.id - 1, "num-partitions": len(node.workers)} | own
+        state = internals.copy_of_state(self._states[node.id]) if node.id in self._states else RecordDict()
+        return Context(internals.RUN_ID, node_id_of(node.id), node_config, state, dict(self._run_config))
+
+    def _work_of(self, node: Node, request: Request, reply: Message, count: Count | None) -> tuple[float, Work]:
+        """What the call has done, or else what the client says that it has."""
+        metrics, prices_work = metrics_of(reply), self._counter.counts_work
+        reported, is_training = examples_in(metrics, self._own.examples_metric), request.asks_for_update
+        if is_training and reported is not None:
+            self._learner.examples[node.id] = reported
+        samples, work = (count.samples, count.work) if count else (0, Work())
+        if count and prices_work and count.uncounted:
+            raise InputError(
+                f"workers.hardware: the work of {', '.join(count.uncounted)} in the ClientApp cannot be counted; "
+                "set workers.sample_time_s"
+            )
+        self._learner.is_timed |= request.stage == "train" and bool(samples or work or reported is not None)
+        if samples or work:
+            return samples, work
+        key = self._own.examples_metric
+        if reported:
+            parameters = max(parameters_in(reply), parameters_in(request.instruction))
+            basis = ", as for a dense model" if prices_work else ""
+            remedies = [] if key else ["report those of all epochs under a key that algorithm.examples_metric names"]
+            remedies += ["set workers.sample_time_s to what you have measured"] * prices_work
+            remedy = f" To be exact, {', and '.join(remedies)}." if remedies else ""
+            node.note(
+                f"A client ran no torch model, so it was charged for the {key or 'num-examples'} that it reported"
+                f"{basis}.{remedy}"
+            )
+            return reported, dense_work(parameters, reported, trains=request.stage == "train")
+        return 0, Work()
 
     def _report(self, node: Node, request: Request, error: Exception) -> None:
         """As in Flower, the strategy gets an error reply and the run goes on, unless no client can train at all."""
         self._errors.setdefault(request.stage, error)
+        self._learner.failed.add(node.id)
         if request.stage == "train":
-            self._failed.add(node.id)
-            if len(self._failed) == len(node.workers) and (fatal := self.fatal_error()):
+            self._raised_in_training.add(node.id)
+            if len(self._raised_in_training) == len(node.workers) and (fatal := self.fatal_error()):
                 raise fatal
         kind = type(error), request.stage
         if kind not in self._shown:

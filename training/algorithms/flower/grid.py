@@ -77,8 +77,9 @@ class SimulatedGrid(Grid):
                 continue
             if self._rounds.is_ended_by(message):
                 self._go_through(self._rounds.end())
-            round, stage = self._rounds.note_sending(message)
-            ids.append(self._link.push(message, self._workers[metadata.dst_node_id], round, stage))
+            request = self._link.push(message, self._workers[metadata.dst_node_id], self._rounds.current)
+            self._rounds.note_sending(request)
+            ids.append(request.id)
             self._idle_looks = 0
         return ids
 
@@ -98,17 +99,25 @@ class SimulatedGrid(Grid):
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         """The replies come in the order of the messages, so that rounding does not depend on the network."""
         link, ids = self._link, self.push_messages(messages)
-        awaited = list(ids)
+        awaited, began_s, poll_s = list(ids), self._node.now_s, link.poll_s
+        link.poll_for(ids)
 
         def all_ended() -> bool:
             while awaited and link.has_ended(awaited[-1]):
                 awaited.pop()
             return not awaited
 
-        self._wait(all_ended, math.inf if timeout is None else timeout)
+        longest_s = math.inf if timeout is None else timeout
+        if poll_s and longest_s < math.inf:  # Flower does not look again after its last sleep.
+            longest_s = link.next_poll_s(0, max(0, longest_s)) - poll_s
+        self._wait(all_ended, longest_s)
+        is_complete = all_ended()
         self._rounds.note_listening()
         replies = link.pull(ids)
         link.forget(ids)
+        if poll_s and ids:
+            until_s = link.next_poll_s(began_s, self._node.now_s) if is_complete else began_s + longest_s + poll_s
+            self._wait(lambda: False, until_s - self._node.now_s)
         return replies
 
     def sleep(self, seconds: float) -> None:

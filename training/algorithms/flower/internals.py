@@ -2,18 +2,30 @@
 
 import concurrent.futures
 import contextlib
+import functools
+import json
+import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
-from unittest import mock
 
 import flwr.app.message.message
 import flwr.server.server
 import flwr.serverapp.strategy.strategy_utils
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord
-from flwr.common import serde, serde_utils
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, HEARTBEAT_PATIENCE, SUPERLINK_NODE_ID, ErrorCode, SType
+import flwr.supercore.date
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
+from flwr.common import serde_utils
+from flwr.common.constant import (
+    FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE,
+    HEARTBEAT_DEFAULT_INTERVAL,
+    HEARTBEAT_PATIENCE,
+    SUPERLINK_NODE_ID,
+    ErrorCode,
+    SType,
+)
+from flwr.common.secure_aggregation.secaggplus_constants import RECORD_KEY_CONFIGS, Key, Stage
+from flwr.proto import message_pb2 as proto
 from flwr.server import History, Server, SimpleClientManager
 from flwr.server.workflow.constant import MAIN_PARAMS_RECORD
 from flwr.serverapp.strategy import Result
@@ -23,6 +35,7 @@ from flwr.supercore.run import RunNotRunningException as RunNotRunningException
 from flwr.supercore.task_identity import TaskIdentity
 
 from gradwave.harness.support.errors import InputError
+from gradwave.harness.support.replacing import replaced
 
 RUN_ID = 1
 SERVER_NODE_ID = SUPERLINK_NODE_ID
@@ -32,6 +45,10 @@ NUMPY = SType.NUMPY
 
 Model = dict[str, tuple[str, bytes]]
 """Arrays by name, each as its kind of serialization and its bytes."""
+Objects = dict[int, int]
+"""The size of each of a message's objects, by a hash of its content."""
+
+_ID_BYTES = 64
 
 
 def load_component(name: str, folder: Path) -> Any:
@@ -79,43 +96,82 @@ def _shallow(value: Any) -> Any:
     return copy
 
 
+def copy_of_state(state: RecordDict) -> RecordDict:
+    copy: RecordDict = _copy_of_value(state)
+    return copy
+
+
 def size_bytes(message: Message) -> int:
-    """The length of the message as a protocol buffer. Building one would copy every array five times."""
-    size = _field(serde_utils.metadata_to_proto(message.metadata).ByteSize())
+    """What a SuperNode pulls for the message."""
+    return sum(objects_of(message).values())
+
+
+def objects_of(message: Message) -> Objects:
+    """The objects into which Flower splits a message. Its own code would copy each array, and take SHA-256 of it."""
+    body = proto.Message(metadata=serde_utils.metadata_to_proto(message.metadata))
+    body.metadata.message_id = ""
+    objects: Objects = {}
     if message.has_error():
-        return size + _field(serde_utils.error_to_proto(message.error).ByteSize())
-    return size + _field(sum(_item(key, _record_bytes(record)) for key, record in message.content.items()))
+        body.error.CopyFrom(serde_utils.error_to_proto(message.error))
+    else:
+        _add_table(objects, "RecordDict", {key: _add_record(objects, one) for key, one in message.content.items()})
+    _add(objects, "Message", message.metadata.message_id, body.ByteSize(), children=int(message.has_content()))
+    return objects
 
 
-def _record_bytes(record: ArrayRecord | MetricRecord | ConfigRecord) -> int:
-    if isinstance(record, MetricRecord):
-        return int(serde.metric_record_to_proto(record).ByteSize())
-    if isinstance(record, ConfigRecord):
-        return int(serde.config_record_to_proto(record).ByteSize())
-    return sum(_item(key, _array_bytes(array)) for key, array in record.items())
+def _add_record(objects: Objects, record: ArrayRecord | MetricRecord | ConfigRecord) -> int:
+    if isinstance(record, ArrayRecord):
+        return _add_table(objects, "ArrayRecord", {key: _add_array(objects, array) for key, array in record.items()})
+    content = record.deflate()
+    objects[hash(content)] = len(content)
+    return hash(content)
 
 
-def _array_bytes(array: Array) -> int:
-    lengths = len(array.dtype.encode()), sum(map(_varint, array.shape)), len(array.stype.encode()), len(array.data)
-    return sum(map(_field, filter(None, lengths)))  # An empty value is left out.
+def _add_table(objects: Objects, kind: str, ids: dict[str, int]) -> int:
+    """Its body is the JSON of the names and the ids."""
+    length = len(json.dumps(dict.fromkeys(ids, ""))) + _ID_BYTES * len(ids)
+    return _add(objects, kind, tuple(ids.items()), length, children=len(set(ids.values())))
 
 
-def _item(key: str, value_bytes: int) -> int:
-    return _field((_field(len(key.encode())) if key else 0) + _field(value_bytes))
+def _add_array(objects: Objects, array: Array) -> int:
+    data, most = array.data, FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE
+    if 0 < len(data) <= most:  # Unlike a view, bytes remember their hash, and a model is sent to many.
+        ids = [_add(objects, "ArrayChunk", data, len(data))]
+    else:
+        chunks = (memoryview(data)[at : at + most] for at in range(0, len(data), most))
+        ids = [_add(objects, "ArrayChunk", chunk, len(chunk)) for chunk in chunks]
+    distinct = list(dict.fromkeys(ids))
+    form = array.dtype, tuple(array.shape), array.stype, tuple(map(distinct.index, ids))
+    return _add(objects, "Array", (form, *ids), _array_body_bytes(form), children=len(distinct))
 
 
-def _field(length: int) -> int:
-    """A tag, the length, and the content."""
-    return 1 + _varint(length) + length
+@functools.lru_cache(4096)
+def _array_body_bytes(form: tuple[Any, ...]) -> int:
+    return len(json.dumps(dict(zip(("dtype", "shape", "stype", "arraychunk_ids"), form, strict=True))))
 
 
-def _varint(number: int) -> int:
-    return (number.bit_length() + 6) // 7 or 1
+def _add(objects: Objects, kind: str, content: Hashable, length: int, children: int = 0) -> int:
+    """An object's head holds its kind, its children's ids with commas between them, and the length of its body."""
+    id = hash((kind, content))
+    objects[id] = len(f"{kind}  {length}\0") + max(0, (_ID_BYTES + 1) * children - 1) + length
+    return id
 
 
-def raised_reply(instruction: Message, error: Exception) -> Message:
+def is_key_exchange(instruction: Message) -> bool:
+    """Whether it is one of the three steps of secure aggregation that carry no model."""
+    config = instruction.content.get(RECORD_KEY_CONFIGS) if instruction.has_content() else None
+    return config is not None and config.get(Key.STAGE) != Stage.COLLECT_MASKED_VECTORS
+
+
+def changed_config_reply(instruction: Message) -> Message:
+    """What Flower's simulation answers for a client that has changed its `run_config`."""
+    error = ValueError(f"The `run_config` field of the `Context` object cannot be modified (run_id: {RUN_ID}).")
+    return raised_reply(instruction, error, ErrorCode.UNKNOWN)
+
+
+def raised_reply(instruction: Message, error: Exception, code: int = ErrorCode.CLIENT_APP_RAISED_EXCEPTION) -> Message:
     reason = f"{type(error)}:<'{error}'>"
-    return Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=instruction)
+    return Message(Error(code, reason), reply_to=instruction)
 
 
 def expired_reply(message_id: str) -> Message:
@@ -146,6 +202,8 @@ class Findings:
         self._context = context
         self._made: dict[type, list[Any]] = {Result: [], History: [], Server: []}
         """The last two of each. An app may start another strategy before the last round of one has been read."""
+        self.shows_every_step = False
+        """Whether Flower's own loop runs the strategy, so that a model which is not seen has not been made."""
 
     @property
     def has_strategy(self) -> bool:
@@ -185,21 +243,23 @@ class Findings:
             ):
                 yield from ((stage, (pairs, len(pairs)), {key: pairs[-1][1]}) for key, pairs in series.items() if pairs)
 
-    def watch(self, kind: Any) -> Any:
-        """A patch under which each new instance of the class is read."""
+    def watch(self, kind: Any) -> contextlib.AbstractContextManager[None]:
+        """Within the block, each new instance of the class is read."""
         construct = kind.__init__
 
         def construct_and_keep(instance: Any, *arguments: Any, **options: Any) -> None:
             construct(instance, *arguments, **options)
+            self.shows_every_step = kind is Result and sys._getframe(1).f_globals["__name__"].startswith("flwr.")
             self._made[kind] = [*self._made[kind][-1:], instance]
 
-        return mock.patch.object(kind, "__init__", construct_and_keep)
+        return replaced(kind, "__init__", construct_and_keep)
 
 
 @contextlib.contextmanager
 def simulating(
     findings: Findings,
     timestamp: Callable[[], float],
+    datetime: types.ModuleType,
     call_together: Callable[[list[Callable[[], None]]], None],
     refuse_waiting: Callable[[], NoReturn],
 ) -> Iterator[None]:
@@ -207,6 +267,7 @@ def simulating(
 
     Args:
         timestamp: The time that a new message is to carry.
+        datetime: What `flwr.common.now` is to read the time from.
         call_together: Stands in for the pool of threads from which the older style sends its messages.
         refuse_waiting: Called when a strategy would wait for more clients than there are.
     """
@@ -232,10 +293,11 @@ def simulating(
     now = types.SimpleNamespace(timestamp=timestamp)
     TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = 1, RUN_ID, SERVER_NODE_ID
     with (
-        mock.patch.object(flwr.app.message.message, "now", lambda: now),
-        mock.patch.object(flwr.server.server, "concurrent", futures),
-        mock.patch.object(flwr.serverapp.strategy.strategy_utils, "sleep", lambda seconds: refuse_waiting()),
-        mock.patch.object(SimpleClientManager, "wait_for", wait_for),
+        replaced(flwr.app.message.message, "now", lambda: now),
+        replaced(flwr.supercore.date, "datetime", datetime),
+        replaced(flwr.server.server, "concurrent", futures),
+        replaced(flwr.serverapp.strategy.strategy_utils, "sleep", lambda seconds: refuse_waiting()),
+        replaced(SimpleClientManager, "wait_for", wait_for),
         findings.watch(Result),
         findings.watch(History),
         findings.watch(Server),

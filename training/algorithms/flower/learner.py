@@ -29,6 +29,8 @@ class AppLearner:
 
     Attributes:
         examples: By worker, as it last reported them after training.
+        failed: The workers that have answered with an error.
+        is_timed: Whether the work of any client's training is known.
         notes: What is missing from the results, as of the last round.
     """
 
@@ -36,6 +38,8 @@ class AppLearner:
 
     def __init__(self, stop: StopSettings) -> None:
         self.examples: dict[int, float] = {}
+        self.failed: set[int] = set()
+        self.is_timed = False
         self.notes: list[str] = []
         # To the recorder, None would mean a task that has no accuracy, and not one round without an evaluation.
         self._no_accuracy = None if stop.accuracy is None else math.nan

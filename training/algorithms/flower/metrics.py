@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from flwr.app import Message, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 
+from gradwave.harness.devices.work import FLOAT_BYTES
 from gradwave.harness.kernel.recorder import Row
 from gradwave.harness.settings.algorithms.flower import STAGES, FlowerSettings
 from gradwave.harness.settings.stop import StopSettings
@@ -22,6 +23,27 @@ _NAMES = {"loss": re.compile(r"[\W_]loss$", re.I), "accuracy": re.compile(r"[\W_
 def metrics_of(reply: Message) -> dict[str, Any]:
     records = reply.content.values() if reply.has_content() else ()
     return {key: value for record in records if isinstance(record, MetricRecord) for key, value in record.items()}
+
+
+def weight_bytes(message: Message) -> int:
+    """The size of its arrays, and of the bytes in its config records, where masked or encrypted weights travel."""
+    size = 0
+    for record in message.content.values() if message.has_content() else ():
+        if isinstance(record, ArrayRecord):
+            size += sum(len(array.data) for array in record.values())
+        elif isinstance(record, ConfigRecord):
+            items = (item for value in record.values() for item in (value if isinstance(value, list) else [value]))
+            size += sum(len(item) for item in items if isinstance(item, bytes))
+    return size
+
+
+def parameters_in(message: Message) -> int:
+    """How many numbers it carries. Where shapes are not given, as in the older style, each counts as four bytes."""
+    records = message.content.array_records.values() if message.has_content() else ()
+    arrays = [array for record in records for array in record.values()]
+    if arrays and all(array.dtype for array in arrays):
+        return sum(math.prod(array.shape) for array in arrays)
+    return weight_bytes(message) // FLOAT_BYTES
 
 
 def examples_in(metrics: dict[str, Any], own_key: str | None = None) -> float | None:
@@ -73,13 +95,20 @@ class Metrics:
 
     def notes(self) -> Iterator[str]:
         if not self._is_share:
-            yield f"The app's {self.chosen['accuracy']} is not between 0 and 1, so it is not used as the accuracy."
+            yield (
+                f"The app's {self.chosen['accuracy']} is not between 0 and 1, so it is not used as the accuracy. "
+                "Let the app report a share, not a percentage."
+            )
         for name, key in self.chosen.items():
             if key and key not in self._known:
                 hint = suggest(key, self._known) if self._known else "it reported no metric at all"
                 yield f"algorithm.{name}_metric: the app never reported {key!r}; {hint}"
             elif not key and getattr(self._stop, name) is not None:
-                yield f"stop.{name} had no effect, since the app reported no {name}. See algorithm.{name}_metric."
+                remedy = f"Set algorithm.{name}_metric to one of {', '.join(sorted(self._known)[:8])}."
+                yield (
+                    f"stop.{name} had no effect, since the app reported no {name}. "
+                    + (remedy if self._known else f"Let it report a metric named {name}.")
+                )
 
 
 def _means(replies: list[dict[str, Any]]) -> Iterator[tuple[str, float]]:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from flower_support import NEW_CLIENT, OLD_CLIENT, main, new_style, old_style, p
 
 pytest.importorskip("flwr")
 
+MICROSECOND = {"count": 3, "sample_time_s": 1e-6}
 STYLES = pytest.mark.parametrize("style", [new_style, old_style])
 
 
@@ -24,7 +26,8 @@ def weights_of(result):
 def test_fedavg_gives_the_weights_of_a_plain_loop(tmp_path, style):
     result = run_app(tmp_path, style())
     np.testing.assert_allclose(weights_of(result), plain_fedavg(), rtol=1e-14)
-    assert (result.run.stop_reason, result.run.rounds, result.run.updates, result.run.notes) == ("finished", 3, 3, "")
+    assert (result.run.stop_reason, result.run.rounds, result.run.updates) == ("finished", 3, 3)
+    assert result.run.notes.startswith("A client ran no torch model") and "\n" not in result.run.notes
     assert result.workers.samples.tolist() == [10, 20, 30] and result.workers.updates_used.tolist() == [3, 3, 3]
     losses = [((plain_fedavg(rounds=n) - targets(range(3))) ** 2).sum(1) @ [1, 2, 3] / 6 for n in (1, 2, 3)]
     assert result.rounds.loss.tolist() == pytest.approx(losses)
@@ -88,7 +91,9 @@ def test_secure_aggregation_takes_four_exchanges_for_each_round(tmp_path):
     """)
     result = run_app(tmp_path, source)
     np.testing.assert_allclose(weights_of(result), plain_fedavg(rounds=2), atol=1e-3)
-    assert result.transfers.query("purpose == 'update'").groupby("round").size().tolist() == [4 * 3, 4 * 3]
+    assert result.transfers.query("purpose == 'update'").groupby("round").size().tolist() == [3, 3]
+    assert result.transfers.query("message_type == 'train'").groupby("round").size().tolist() == [4 * 3, 4 * 3]
+    assert result.workers.updates_used.tolist() == [2, 2, 2]
     assert result.rounds.received.tolist() == [3, 3]
 
 
@@ -118,7 +123,7 @@ def train(message, context):
     """)
     result = run_app(tmp_path, source, {"run_config": {"rounds": 5}, "node_config": {"site": [7, 8, 9]}})
     assert result.rounds["train.site"].tolist() == [7, 8]
-    assert "No client reported its examples" in result.run.notes
+    assert "training took no time" in result.run.notes
 
 
 def test_the_servers_evaluation_is_the_first_choice_for_loss_and_can_be_overruled(tmp_path):
@@ -159,7 +164,7 @@ def test_an_app_with_a_loop_of_its_own_has_its_metrics_averaged_and_no_stale_wei
 @STYLES
 @pytest.mark.parametrize(("stop", "reason"), [({"rounds": 2}, "rounds"), ({"time_s": 150e-6}, "time")])
 def test_a_limit_ends_the_app_early(tmp_path, style, stop, reason):
-    result = run_app(tmp_path, style(), {"run_config": {"rounds": 100}}, stop=stop)
+    result = run_app(tmp_path, style(), {"run_config": {"rounds": 100}}, stop=stop, workers=MICROSECOND)
     assert (result.run.stop_reason, result.run.rounds) == (reason, 2)
     np.testing.assert_allclose(weights_of(result), plain_fedavg(rounds=2))
 
@@ -200,7 +205,7 @@ def test_a_seed_gives_the_same_tables_with_100_clients_and_the_same_weights_on_a
 
 
 def test_a_run_leaves_python_as_it_found_it_and_gets_a_fresh_app(tmp_path):
-    before = time.sleep, time.time, sys.path[0]
+    before = time.sleep, time.time, sys.path[0], Path.cwd(), os.path.realpath, list(sys.meta_path)
     source = (
         "calls = []\n"
         + NEW_CLIENT
@@ -208,7 +213,7 @@ def test_a_run_leaves_python_as_it_found_it_and_gets_a_fresh_app(tmp_path):
     )
     for _ in range(2):
         assert run_app(tmp_path, source).run.rounds == 1
-    assert (time.sleep, time.time, sys.path[0]) == before
+    assert (time.sleep, time.time, sys.path[0], Path.cwd(), os.path.realpath, sys.meta_path) == before
 
 
 def test_no_socket_is_opened_and_ray_is_not_imported(tmp_path):

@@ -15,7 +15,9 @@ QUIET = "fraction_evaluate=0"
 
 scalars = st.integers(-(2**63), 2**63 - 1) | st.floats()
 arrays = st.tuples(
-    st.text(max_size=8), st.lists(st.integers(0, 2**20), max_size=3), st.sampled_from([0, 1, 127, 20000])
+    st.text(max_size=8),
+    st.lists(st.integers(0, 2**20), max_size=3),
+    st.sampled_from([0, 1, 127, 20000] * 5 + [11_000_000]),
 )
 
 
@@ -27,6 +29,7 @@ arrays = st.tuples(
 def test_a_messages_size_and_copy_are_those_of_flowers_own_serialization(shapes, metrics, config):
     from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, Metadata, MetricRecord, RecordDict
     from flwr.common.serde import message_to_proto
+    from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 
     from gradwave.training.algorithms.flower import internals
 
@@ -36,18 +39,19 @@ def test_a_messages_size_and_copy_are_those_of_flowers_own_serialization(shapes,
     for body in ({"content": content}, {"content": RecordDict()}, {"error": Error(2, "why")}):
         message = Message(metadata=metadata, **body)
         serialized = message_to_proto(message).SerializeToString()
-        assert internals.size_bytes(message) == len(serialized)
+        objects = get_all_nested_objects(internals.copy_of(message)).values()
+        assert internals.size_bytes(message) == sum(len(one.deflate()) for one in objects)
         assert message_to_proto(internals.copy_of(message)).SerializeToString() == serialized
 
 
 def test_a_round_takes_its_messages_sizes_and_its_reported_examples(tmp_path):
     source = (
-        "from flwr.common.serde import message_to_proto\n"
+        "from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects as objects\n"
         + NEW_CLIENT
         + main("""
         sent = to_all(grid)
         got = grid.send_and_receive(sent)
-        down, up = (message_to_proto(messages[-1]).ByteSize() for messages in (sent, got))
+        down, up = (sum(len(one.deflate()) for one in objects(messages[-1]).values()) for messages in (sent, got))
         assert abs(time.monotonic() - ((down + up) * 8 / 1000 + 30 * 0.5)) < 1e-8
     """)
     )
