@@ -5,7 +5,9 @@ Control variates correct each local step for the drift of a worker's data. They 
 gradwave run demo --set algorithm.kind=examples/scaffold.py:Scaffold --set algorithm.options.epochs=5
 """
 
+import functools
 import itertools
+import math
 
 import torch
 
@@ -13,18 +15,13 @@ import gradwave
 
 
 class CorrectedSgd:
-    """Steps along the gradient plus a fixed correction, and counts its steps."""
+    """Steps along the gradient plus a fixed correction."""
 
-    def __init__(self, corrections):
-        self.corrections, self.steps = corrections, 0
-
-    def __call__(self, parameters, lr):
-        self.parameters, self.lr = parameters, lr
-        return self
+    def __init__(self, corrections, parameters, lr):
+        self.corrections, self.parameters, self.lr = corrections, parameters, lr
 
     @torch.no_grad()
     def step(self):
-        self.steps += 1
         for parameter, correction in zip(self.parameters, self.corrections, strict=True):
             if parameter.grad is not None:
                 parameter -= self.lr * (parameter.grad + correction)
@@ -50,13 +47,15 @@ class Scaffold(gradwave.Algorithm):
 
     def worker(self, node):
         epochs, rate = self.options.get("epochs", 1), self.options.get("learning_rate", 0.1)
+        # Batches are of 32, and a lone last example joins the one before it.
+        steps = epochs * max(1, math.ceil((self.task.samples(node.id) - 1) / 32))
         own_control = 0
         while True:
             model = yield node.recv()
             weights, control = model.payload
             yield node.compute(epochs * self.task.samples(node.id))
-            sgd = CorrectedSgd(self.task.unflatten(control - own_control))
+            sgd = functools.partial(CorrectedSgd, self.task.unflatten(control - own_control))
             _, change = self.train(node.id, weights, model.round, epochs=epochs, optimizer=sgd, learning_rate=rate)
-            control_change = -control - change[self.task.parameters] / (sgd.steps * rate)
+            control_change = -control - change[self.task.parameters] / (steps * rate)
             own_control = own_control + control_change
             node.send((change, control_change), size_bytes=2 * self.model_bytes, round=model.round)

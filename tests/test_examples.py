@@ -120,7 +120,7 @@ def test_a_users_algorithm_averages_the_fastest_workers():
 def test_scaffold_reaches_the_optimum_that_fedavg_drifts_from():
     # The losses are (w - 1)^2 and (3 w + 3)^2, so their sum is least at -0.8.
     task = {"dataset": (torch.tensor([[1.0], [3.0]]), torch.tensor([1.0, -3.0])), "model": "linear", "regression": True}
-    table = {"task": task, "workers": {"count": 2}, "network": INSTANT, "stop": {"rounds": 60}}
+    table = {"task": task | {"bias": False}, "workers": {"count": 2}, "network": INSTANT, "stop": {"rounds": 60}}
     local = {"epochs": 5, "learning_rate": 0.02}
     scaffold = simulate(algorithm={"kind": f"{EXAMPLES}/scaffold.py:Scaffold", "options": local}, **table)
     assert scaffold.weights["weight"].item() == pytest.approx(-0.8, abs=1e-4)

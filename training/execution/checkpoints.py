@@ -65,6 +65,7 @@ class Checkpoints:
     def __init__(self, folder: Path, run: str = "") -> None:
         """Runs that give the same `run` count as one."""
         self.folder = folder
+        self.has_overflowed = False
         self._limit_bytes = limit_bytes()
         self._run = run or uuid.uuid4().hex[:8]
         self._connection: sqlite3.Connection | None = None
@@ -93,16 +94,16 @@ class Checkpoints:
     def put(self, name: str, content: bytes | memoryview, worth: Worth) -> None:
         """Store it if there is room. Room is never made by removing what this run still needs."""
         size = len(content) + _ROW_BYTES
-        room = self._limit_bytes * (1 if worth == Worth.NUMBERS else _TENSORS_SHARE)
-        if size > room or (worth != Worth.NUMBERS and size >= self._refused_bytes):
+        if worth != Worth.NUMBERS and size >= self._refused_bytes:
             return
         checksum, is_inline = _checksum(name, content), size <= _INLINE_BYTES
         with self._index() as index:
+            room = self._limit_bytes * (1 if worth == Worth.NUMBERS else _TENSORS_SHARE)
             with index:
                 index.execute("BEGIN IMMEDIATE")
                 index.execute("DELETE FROM entries WHERE name = ?", [name])
-                if not self._make_room(index, self._total(index) + size - room):
-                    self._refused_bytes = size
+                if size > room or not self._make_room(index, self._total(index) + size - room):
+                    self._refused_bytes, self.has_overflowed = size, room > 0
                     return
                 row = [name, worth, self._run, size, bytes(content) + checksum if is_inline else None]
                 index.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", row)
@@ -203,10 +204,14 @@ class Checkpoints:
         try:
             if self._limit_bytes:
                 self.folder.mkdir(exist_ok=True)
-                return _connect(self.folder / _INDEX)
+                index = _connect(self.folder / _INDEX)
+                # The results matter more, so they are left half of the room on the disk.
+                room = (shutil.disk_usage(self.folder).free + self._total(index)) // 2
+                self._limit_bytes = max(1, min(self._limit_bytes, room))
+                return index
         except OSError:
             pass
-        except (sqlite3.Error, ValueError) as error:
+        except (sqlite3.Error, TypeError, ValueError) as error:
             self._discard_if_damaged(error)
         return None
 

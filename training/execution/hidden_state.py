@@ -22,6 +22,14 @@ from gradwave.training.tasks.task import Task
 _INERT = (weakref.ref, type(threading.Lock()), type(threading.RLock()))
 
 
+def _attributes(layer: torch.nn.Module) -> dict[str, Any]:
+    """Read directly, since some modules refuse to be pickled. Hooks' keys count all that the process has made."""
+    return {
+        name: list(value.values()) if "_hooks" in name and isinstance(value, dict) else value
+        for name, value in vars(layer).items()
+    }
+
+
 class HiddenState:
     """
     Attributes:
@@ -29,11 +37,13 @@ class HiddenState:
         is_tied_to_process: Whether the code holds something that a fork would share, such as a file that it reads.
     """
 
-    def __init__(self, task: Task, is_lent: bool) -> None:
+    def __init__(self, task: Task, is_lent: bool, trainer: object) -> None:
         """`is_lent` if a user's algorithm has the task, and so may change it between any two calls."""
         self.changed: str | None = None
         self.is_tied_to_process = False
         self._task, self._is_lent = task, is_lent
+        # An optimizer's closure may reach these through its algorithm. What they hold is named elsewhere.
+        self._apart = [weakref.ref(part) for part in (trainer, task, task.objective, task.data, task.module)]
         self._model: str | None = None
         self._calls = collections.Counter[bool]()
         self._recipes = weakref.WeakKeyDictionary[Recipe, str]()
@@ -54,7 +64,7 @@ class HiddenState:
 
     def of_recipe(self, recipe: Recipe) -> str:
         if recipe not in self._recipes:
-            self._recipes[recipe] = self._digest("The optimizer", vars(recipe))
+            self._recipes[recipe] = self._digest_of_recipe(recipe)
         return self._recipes[recipe]
 
     @contextlib.contextmanager
@@ -73,14 +83,14 @@ class HiddenState:
             self.changed = "task.model, task.loss or task.metrics"
         elif data and self._digest_of_data() != data:
             self.changed = "task.dataset or task.collate"
-        elif recipe and optimizer and self._digest("The optimizer", vars(recipe)) != optimizer:
+        elif recipe and optimizer and self._digest_of_recipe(recipe) != optimizer:
             self.changed = "The optimizer"
 
     def _digest_of_model(self) -> str:
         task = self._task
         layers = [*task.module.modules()]
-        # Each use sets the mode anew. Attributes are read directly, since some modules refuse to be pickled.
-        held = [(type(layer), vars(layer) | {"training": None}) for layer in layers]
+        task.module.eval()  # Each use sets the mode anew, and some models note it in further attributes.
+        held = [(type(layer), _attributes(layer)) for layer in layers]
         trained = [parameter.requires_grad for parameter in task.module.parameters()]
         far = [parameter for parameter in task.module.parameters() if not parameter.is_cpu]
         norms = [torch.linalg.vector_norm(parameter) for parameter in far if not parameter.requires_grad]
@@ -88,13 +98,21 @@ class HiddenState:
         root = [held, trained, norms, task.measurer, casts]
         return self._digest("task.model", root, [*layers, *far, *task.layout.tensors()])
 
+    def _digest_of_recipe(self, recipe: Recipe) -> str:
+        apart = [*(part() for part in self._apart), self._task.shares, *self._task.layout.parameters]
+        return self._digest("The optimizer", vars(recipe), apart)
+
     def _digest_of_data(self) -> str | None:
         data = self._task.data
         lazy = [split.inputs for split in (data.train, data.test) if split and not isinstance(split.inputs, Tensor)]
         return self._digest("task.dataset", lazy) if lazy else None
 
     def _digest(self, key: str, root: Any, without: Iterable[Any] = ()) -> str:
-        digest, unreadable = state_digest(root, without)
+        try:
+            digest, unreadable = state_digest(root, without)
+        except Exception:  # Such as a tensor of a kind that has no plain bytes.
+            self.changed = key
+            return ""
         for value in unreadable:
             if isinstance(value, types.GeneratorType):  # It cannot be seen to advance.
                 self.changed = key

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gradwave.harness.usercode.generators import states_of
 from gradwave.training.execution.batched import can_batch, groups_of, train_together
-from gradwave.training.execution.checkpoints import Checkpoints, Worth
+from gradwave.training.execution.checkpoints import LIMIT_VARIABLE, Checkpoints, Worth
 from gradwave.training.execution.hidden_state import HiddenState
 from gradwave.training.execution.job import Job, Trained
 from gradwave.training.execution.local import train_locally
@@ -35,7 +35,7 @@ class Trainer:
         """`is_lent` if a user's algorithm has the task."""
         self.task, self._means = task, provided()
         self._checkpoints = self._means.checkpoints if task.trains else None
-        self.state = HiddenState(task, is_lent)
+        self.state = HiddenState(task, is_lent, self)
 
     @property
     def checkpoints(self) -> Checkpoints | None:
@@ -43,8 +43,8 @@ class Trainer:
         if self._checkpoints and self.state.changed:
             self._checkpoints = None
             _say_once(
-                f"{self.state.changed} keeps state outside the weights, so this training is not shared, and an "
-                "interrupted run starts afresh. A module can keep such state in a buffer."
+                f"{self.state.changed} keeps state that cannot be stored, so this training is not shared, and an "
+                "interrupted run starts afresh. A model can keep its state in buffers."
             )
         return self._checkpoints
 
@@ -53,7 +53,11 @@ class Trainer:
 
     @functools.cached_property
     def _name_of_task(self) -> str:
-        return name_of(self._means.origin, name_of_task(self.task))
+        try:
+            return name_of(self._means.origin, name_of_task(self.task))
+        except Exception:  # If it is the user's own error, the training meets it again.
+            self.state.changed = "The task"
+            return ""
 
     def remembered(self, name: str, make: Callable[[], Numbers]) -> Numbers:
         """The numbers stored under a name. Of the processes that lack them, one makes them and the others wait."""
@@ -76,6 +80,11 @@ class Trainer:
     def keep(self, name: str, vector: Tensor) -> None:
         if self.checkpoints and vector.dtype == self.task.initial.dtype:
             self.checkpoints.put(name, bytes_of(vector), Worth.TENSORS)
+            if self.checkpoints.has_overflowed:
+                _say_once(
+                    "The checkpoints are full, so a resumed run will compute some of its rounds again. "
+                    f"Raise {LIMIT_VARIABLE}, or make room on the disk."
+                )
 
     def evaluate(self, weights: Tensor, worker: int | None) -> dict[str, float | None]:
         cores = self._cores_for(self.task.measured_samples // 3) if worker is None else 1

@@ -43,7 +43,9 @@ def differences_on_repeating(results: Results, point: int, repetition: int) -> l
         print(f"Note: the software is not the same ({other}).", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="gradwave-") as scratch:
         experiment = Experiment(results.name, [again], range(repetition, repetition + 1), [])
-        conduct(experiment, Path(scratch), jobs=1, plot=False, progress=True).raise_failures(log_is_kept=False)
+        conduct(experiment, Path(scratch), jobs=1, plot=False, progress=True, is_scratch=True).raise_failures(
+            log_is_kept=False
+        )
         fresh, found = Results(Path(scratch)), []
         for name in TABLES:
             if columns := stored_columns(results._tables, name):

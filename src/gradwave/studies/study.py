@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -76,13 +77,20 @@ def run(
         raise InputError(f"out: {out!r} is not a folder's path")
     scratch = tempfile.TemporaryDirectory(prefix="gradwave-") if out is None else None
     path = Path(scratch.name if scratch else out or "").expanduser()
-    conduct(checked, path, jobs, plot, progress, cluster).raise_failures(log_is_kept=scratch is None)
+    conduct(checked, path, jobs, plot, progress, cluster, out is None).raise_failures(log_is_kept=scratch is None)
     return Results(path, scratch)
 
 
 def conduct(
-    experiment: Experiment, path: Path, jobs: int, plot: bool, progress: bool, cluster: str | None = None
+    experiment: Experiment,
+    path: Path,
+    jobs: int,
+    plot: bool,
+    progress: bool,
+    cluster: str | None = None,
+    is_scratch: bool = False,
 ) -> Tally:
+    """`is_scratch` if the folder is a temporary one, which no later command will extend."""
     if cluster is not None and jobs != 1:
         raise InputError("--jobs: a cluster makes as many runs at once as its workers have threads; leave it out")
     checkpoints.limit_bytes()  # A wrong one is refused before any run.
@@ -100,7 +108,10 @@ def conduct(
             print(f"Warning: the software changed meanwhile ({change}); runs may be of either.", file=sys.stderr)
         if plot and tally.made + tally.kept:
             study.plot(experiment)
-        _tidy(kept, experiment)
+        if is_scratch:
+            shutil.rmtree(kept, ignore_errors=True)
+        else:
+            _tidy(kept, experiment)
     return tally
 
 

@@ -16,6 +16,7 @@ from torch import nn
 import gradwave
 from gradwave.training.execution import spill
 from gradwave.training.execution.checkpoints import LIMIT_VARIABLE, Checkpoints, Worth
+from support import ROOT
 
 MLP = seeded(lambda: nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3)))
 NOISY = seeded(lambda: nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 3)))
@@ -50,6 +51,11 @@ class Momentum(gradwave.Algorithm):
         while True:
             model = yield node.recv()
             self.send_update(node, functools.partial(self.train, node.id, model.payload, model.round), model.round)
+
+
+class WithClosure(Momentum):
+    def train(self, *arguments):
+        return super().train(*arguments, optimizer=lambda own: torch.optim.SGD(own, lr=self.options["rate"]))
 
 
 class Smoothed:
@@ -92,6 +98,7 @@ STATEFUL = {
     "allreduce": {"algorithm": {"kind": "allreduce"}, "messages": {"codec": "sign"}},
     "hierarchical": {"algorithm": {"kind": "hierarchical"}},
     "windowed_gd": {"algorithm": {"kind": "windowed_gd"}},
+    "scaffold": {"algorithm": {"kind": f"{ROOT}/examples/scaffold.py:Scaffold"}},
     "own algorithm": {"algorithm": {"kind": Momentum}, "messages": {"codec": "sign"}},
 }
 
@@ -109,6 +116,14 @@ def test_a_longer_run_trains_only_its_new_rounds(make, tmp_path, name):
     assert rest.result == whole.result
     assert 0 < rest.jobs == whole.jobs - first.jobs
     assert rest.measures == 3
+
+
+def test_an_optimizer_may_reach_its_algorithm_through_a_closure(make, tmp_path):
+    slow, fast = (table(rounds=4, algorithm={"kind": WithClosure, "options": {"rate": rate}}) for rate in (0.1, 0.2))
+    make(fast, tmp_path)
+    make(slow, tmp_path, cut=0.75)
+    resumed = make(slow, tmp_path)
+    assert (resumed.jobs, resumed.result) == (6, make(slow).result)
 
 
 def test_lossless_networks_train_and_measure_once(make, tmp_path):
@@ -206,6 +221,15 @@ def test_a_file_that_no_setting_names_never_meets_a_stale_entry(make, tmp_path, 
     assert make(own, tmp_path / "checkpoints").jobs == 0
     (tmp_path / "config.json").write_text(f'{{"{key}": 1}}')
     assert make(own, tmp_path / "checkpoints").result == make(own).result != before.result
+
+
+def test_a_model_that_registers_hooks_is_shared(make, tmp_path):
+    def hooked():
+        layer = nn.utils.parametrizations.weight_norm(nn.Linear(5, 3))
+        layer.register_forward_hook(lambda layer, inputs, outputs: 2 * outputs)
+        return layer
+
+    assert [make(table(hooked, rounds=1), tmp_path).jobs for _ in range(2)] == [6, 0]
 
 
 def test_another_version_of_any_library_meets_no_entry(make, tmp_path, monkeypatch):
