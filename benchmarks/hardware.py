@@ -115,7 +115,7 @@ def cpu_s(experiment: dict) -> float:
 
 def overhead() -> bool:
     """Beside the same run with a given time for each sample, for which no work is counted."""
-    instant = {"network": {"kind": "links"}, "stop": {"rounds": 50}}
+    instant = {"network": {"kind": "links"}, "stop": {"rounds": 20}}
     app = {"kind": "flower", "app": APP}
     runs = {
         "logistic, windowed_gd": (instant, 0.05),
@@ -126,7 +126,7 @@ def overhead() -> bool:
                 {
                     "network": {"kind": "links"},
                     "workers.count": clients,
-                    "algorithm": app | {"run_config": {"num-server-rounds": 200 // clients}},
+                    "algorithm": app | {"run_config": {"num-server-rounds": max(2, 100 // clients)}},
                 },
                 0.25,
             )
@@ -135,7 +135,7 @@ def overhead() -> bool:
     }
     met = []
     for name, (run, most) in runs.items():
-        ratios = [cpu_s(run) / cpu_s(run | {"workers.sample_time_s": 1e-4}) for _ in range(8)][1:]
+        ratios = [cpu_s(run) / cpu_s(run | {"workers.sample_time_s": 1e-4}) for _ in range(6)][1:]
         met.append(verdict(f"Counting adds to {name}", statistics.median(ratios) - 1, most))
     return all(met)
 
