@@ -14,6 +14,8 @@
 namespace gradwave
 {
 
+constexpr int SERVER = 0;
+
 enum Purpose
 {
     DATA,
@@ -44,6 +46,19 @@ enum OnLoss
     REPAIR,
     DELIVER_PARTIAL,
     DROP
+};
+
+enum class TransportKind
+{
+    RAW,
+    UDP,
+    TCP
+};
+
+enum class QueueKind
+{
+    AIRTIME,
+    FIFO
 };
 
 // Of a packet.
@@ -81,12 +96,25 @@ struct FlowSettings
     GRADWAVE_RECORD(FlowSettings, src, dst, category, packetBytes, pattern, packetsPerS, slotS)
 };
 
+// The wire between the server and its access point, in each direction.
+struct Backhaul
+{
+    double rateBps;
+    int64_t latencyNs;
+
+    GRADWAVE_RECORD(Backhaul, rateBps, latencyNs)
+};
+
 // The queues above the MAC, and what fills them.
 struct TrafficSettings
 {
     int workers;
     int packetBytes;   // Of messages.
     Category category; // Of messages.
+    TransportKind transport;
+    QueueKind queue;
+    std::optional<Backhaul> backhaul;
+    std::vector<double> stationCapsBps; // For each worker; 0 for none.
     OnLoss onLoss;
     int repairLimit;
     double burstS;
@@ -97,8 +125,8 @@ struct TrafficSettings
     // The first are the workers' background traffic, one for each worker, even at a rate of zero.
     std::vector<FlowSettings> flows;
 
-    GRADWAVE_RECORD(TrafficSettings, workers, packetBytes, category, onLoss, repairLimit, burstS, burstShare, seed,
-                    accessPoints, flows)
+    GRADWAVE_RECORD(TrafficSettings, workers, packetBytes, category, transport, queue, backhaul, stationCapsBps, onLoss,
+                    repairLimit, burstS, burstShare, seed, accessPoints, flows)
 };
 
 // As harness/networks/wifi/geometry.py works it out. Co-located nodes all stand at one point.
@@ -151,6 +179,38 @@ struct Outcome
     GRADWAVE_RECORD(Outcome, id, dst, timeNs, status, attempts, queueNs, contentionNs, airNs, transportNs, lostRanges)
 };
 
+// A real program's packet, of which the cell sees only this. Its two nodes differ.
+struct IpPacket
+{
+    int64_t id; // Those of one flow are cheapest if numbered in a row.
+    int src;
+    int dst;
+    int bytes;       // With its headers.
+    int headerBytes; // Of IP and the transport. The books, and a station's cap, count only the rest.
+    int64_t flow;    // A hash of its protocol and ports.
+    Category category;
+
+    GRADWAVE_RECORD(IpPacket, id, src, dst, bytes, headerBytes, flow, category)
+};
+
+// Each such packet is released once, and is either delivered or dropped once.
+struct PacketEvent
+{
+    enum Kind
+    {
+        RELEASED, // Its sender's queues and MAC are done with it, so it no longer counts against its socket.
+        DELIVERED,
+        DROPPED
+    };
+
+    Kind kind;
+    int64_t firstId;
+    int64_t packets; // Numbered in a row.
+    int64_t timeNs;
+
+    GRADWAVE_RECORD(PacketEvent, kind, firstId, packets, timeNs)
+};
+
 // What a node can count of its own sending.
 struct Sending
 {
@@ -183,8 +243,9 @@ struct Books
 struct Counters
 {
     int64_t attempts = 0;
+    int64_t resentBytes = 0; // By TCP or by repair, and not by the MAC.
 
-    GRADWAVE_RECORD(Counters, attempts)
+    GRADWAVE_RECORD(Counters, attempts, resentBytes)
 };
 
 // Of one node and access category. It counts a packet once for each hop.
@@ -257,36 +318,22 @@ struct Route
 
 using Point = std::array<double, 3>;
 
-class Cell
+// What Python asks of the MACs and PHYs of a cell. Messages, and all that is counted of them, are the host's.
+class Mac
 {
   public:
-    virtual ~Cell() = default;
+    virtual ~Mac() = default;
 
-    // Queue a message. A broadcast is sent once for all its receivers.
-    virtual void Send(int64_t id, int src, const std::vector<int>& dsts, int64_t bytes, Purpose, bool broadcast) = 0;
-    virtual void Cancel(int64_t id) = 0;
-    // Run to the end of the first instant with outcomes, or of `untilNs`.
-    virtual std::vector<Outcome> Advance(int64_t untilNs) = 0;
-
-    virtual int64_t QueuePackets(int node) const = 0;
-    virtual Sending ReadSending(int node) const = 0;
-    virtual CellBooks ReadBooks() = 0;
-    // Nothing, if `node` has measured nothing of `other`.
-    virtual std::optional<LinkReading> ReadLink(int node, int other) const = 0;
-    // The links that have been used: `ever`, or since they were last read without it.
-    virtual std::vector<LinkUse> ReadLinkUse(bool ever) = 0;
-    virtual std::vector<Route> ReadRoutes() = 0;
-    // Where each node is now.
-    virtual std::vector<Point> ReadPositions() = 0;
-    // With its access point, if it has one.
-    virtual bool IsAssociated(int node) const = 0;
-    virtual double RadioEnergyJ(int node) const = 0;
-
-    virtual void SetPresence(int node, bool present) = 0;
+    // Runs to the end of the first instant at which the host has outcomes, or of `untilNs`.
+    virtual void Run(int64_t untilNs) = 0;
     // It holds from the queue's next request for the medium.
     virtual void SetAccess(int node, int category, const Access& access) = 0;
-    // The access category of the messages that the node sends from now on.
-    virtual void SetCategory(int node, int category) = 0;
+    virtual void SetPresence(int node, bool present) = 0;
+    // Where each node is now.
+    virtual std::vector<Point> Positions() = 0;
+    virtual double RadioEnergyJ(int node) const = 0;
+    // With its access point, if it has one.
+    virtual bool IsAssociated(int node) = 0;
 };
 
 } // namespace gradwave

@@ -1,7 +1,8 @@
-// `gradwave._engine`. One binding of a cell serves both engines, since the bridge to ns-3 hands over a `Cell` too.
+// `gradwave._engine`. One binding of a cell serves both engines, since the bridge to ns-3 hands over a `Mac` too.
 #include "cell.h"
 #include "fast_cell.h"
 #include "phy/radio.h"
+#include "host_stack.h"
 #include "records.h"
 
 #include <memory>
@@ -14,39 +15,42 @@ namespace gradwave::bindings
 namespace
 {
 
+// A host, and then the MAC that is put under it.
 // ns-3 has one simulator, so a cell must end when it is closed, and not when Python collects it.
-struct OpenCell
+struct Cell
 {
-    Cell& Get() const
+    explicit Cell(const TrafficSettings& settings)
+        : host(std::make_unique<HostStack>(settings))
     {
-        return cell ? *cell : throw std::logic_error("the cell is closed");
     }
 
-    std::unique_ptr<Cell> cell;
+    template <class Part> Part& Get() const
+    {
+        if (!mac)
+        {
+            throw std::logic_error("the cell is not open");
+        }
+        return *std::get<Part*>(std::tuple(host.get(), mac.get()));
+    }
+
+    std::unique_ptr<HostStack> host;
+    std::unique_ptr<Mac> mac;
 };
 
-template <class Result, class... Arguments>
+template <class Part, class Result, class... Arguments>
 auto
-Method(nb::module_& module, Result (Cell::*method)(Arguments...))
+Method(nb::module_& module, Result (Part::*method)(Arguments...))
 {
     Bind<Result>(module);
-    return [method](OpenCell& open, Arguments... arguments) { return (open.Get().*method)(arguments...); };
+    return [method](Cell& cell, Arguments... arguments) { return (cell.Get<Part>().*method)(arguments...); };
 }
 
-template <class Result, class... Arguments>
+template <class Part, class Result, class... Arguments>
 auto
-Method(nb::module_& module, Result (Cell::*method)(Arguments...) const)
+Method(nb::module_& module, Result (Part::*method)(Arguments...) const)
 {
     Bind<Result>(module);
-    return [method](OpenCell& open, Arguments... arguments) { return (open.Get().*method)(arguments...); };
-}
-
-template <class... Settings>
-auto
-Opener(nb::module_& module, Cell* (*open)(const Settings&...))
-{
-    (Bind<Settings>(module), ...);
-    return [open](const Settings&... settings) { return OpenCell{std::unique_ptr<Cell>(open(settings...))}; };
+    return [method](Cell& cell, Arguments... arguments) { return (cell.Get<Part>().*method)(arguments...); };
 }
 
 // The names are those of the settings and the tables.
@@ -65,6 +69,15 @@ BindEnums(nb::module_& module)
         .value("on_off", ON_OFF)
         .value("saturated", SATURATED);
     nb::enum_<OnLoss>(module, "OnLoss").value("repair", REPAIR).value("partial", DELIVER_PARTIAL).value("drop", DROP);
+    nb::enum_<TransportKind>(module, "Transport")
+        .value("raw", TransportKind::RAW)
+        .value("udp", TransportKind::UDP)
+        .value("tcp", TransportKind::TCP);
+    nb::enum_<QueueKind>(module, "Queue").value("airtime", QueueKind::AIRTIME).value("fifo", QueueKind::FIFO);
+    nb::enum_<PacketEvent::Kind>(module, "PacketEventKind")
+        .value("released", PacketEvent::RELEASED)
+        .value("delivered", PacketEvent::DELIVERED)
+        .value("dropped", PacketEvent::DROPPED);
     nb::enum_<Fate>(module, "Fate", nb::is_arithmetic())
         .value("delivered", DELIVERED)
         .value("dropped_retry_limit", RETRY_LIMIT)
@@ -90,23 +103,45 @@ void
 BindCell(nb::module_& module)
 {
     Bind<Access>(module);
-    nb::class_<OpenCell>(module, "Cell")
-        .def("send", Method(module, &Cell::Send))
-        .def("cancel", Method(module, &Cell::Cancel))
-        .def("advance", Method(module, &Cell::Advance))
-        .def("queue_packets", Method(module, &Cell::QueuePackets))
-        .def("sending", Method(module, &Cell::ReadSending))
-        .def("books", Method(module, &Cell::ReadBooks))
-        .def("link", Method(module, &Cell::ReadLink))
-        .def("link_use", [](OpenCell& open, bool ever) { return Columns(open.Get().ReadLinkUse(ever)); })
-        .def("routes", Method(module, &Cell::ReadRoutes))
-        .def("positions", Method(module, &Cell::ReadPositions))
-        .def("is_associated", Method(module, &Cell::IsAssociated))
-        .def("radio_energy_j", Method(module, &Cell::RadioEnergyJ))
-        .def("set_presence", Method(module, &Cell::SetPresence))
-        .def("set_access", Method(module, &Cell::SetAccess))
-        .def("set_category", Method(module, &Cell::SetCategory))
-        .def("close", [](OpenCell& open) { open.cell.reset(); });
+    Bind<GeometrySettings>(module);
+    Bind<IpPacket>(module);
+    Bind<MacSettings>(module);
+    Bind<Outcome>(module);
+    Bind<TrafficSettings>(module);
+    nb::class_<Cell>(module, "Cell")
+        .def(nb::init<const TrafficSettings&>())
+        .def("use_fast_mac",
+             [](Cell& cell, const GeometrySettings& geometry, const MacSettings& settings) {
+                 cell.mac = OpenFastMac(*cell.host, geometry, settings);
+             })
+        .def_prop_ro("host_address",
+                     [](Cell& cell) { return reinterpret_cast<uintptr_t>(static_cast<IpHost*>(cell.host.get())); })
+        .def("adopt_mac", [](Cell& cell, uintptr_t address) { cell.mac.reset(reinterpret_cast<Mac*>(address)); })
+        .def("advance",
+             [](Cell& cell, int64_t untilNs) {
+                 cell.Get<Mac>().Run(untilNs);
+                 return cell.host->TakeOutcomes();
+             })
+        .def("send", Method(module, &HostStack::Send))
+        .def("cancel", Method(module, &HostStack::Cancel))
+        .def("set_category", Method(module, &HostStack::SetCategory))
+        .def("inject", Method(module, &HostStack::Inject))
+        .def("packet_events", Method(module, &HostStack::TakePacketEvents))
+        .def("queue_packets", Method(module, &HostStack::QueuePackets))
+        .def("sending", Method(module, &HostStack::ReadSending))
+        .def("books", Method(module, &HostStack::ReadBooks))
+        .def("link", Method(module, &HostStack::ReadLink))
+        .def("link_use", [](Cell& cell, bool ever) { return Columns(cell.Get<HostStack>().ReadLinkUse(ever)); })
+        .def("routes", Method(module, &HostStack::ReadRoutes))
+        .def("positions", Method(module, &Mac::Positions))
+        .def("is_associated", Method(module, &Mac::IsAssociated))
+        .def("radio_energy_j", Method(module, &Mac::RadioEnergyJ))
+        .def("set_presence", Method(module, &Mac::SetPresence))
+        .def("set_access", Method(module, &Mac::SetAccess))
+        .def("close", [](Cell& cell) {
+            cell.mac.reset();
+            cell.host.reset();
+        });
 }
 
 } // namespace
@@ -123,7 +158,4 @@ NB_MODULE(_engine, module)
     Bind<Radios>(module);
     Bind<Rate>(module);
     module.def("rates_of", &RatesOf);
-    module.def("open_fast_cell", Opener(module, &OpenFastCell));
-    module.def("adopt_cell",
-               [](uintptr_t address) { return OpenCell{std::unique_ptr<Cell>(reinterpret_cast<Cell*>(address))}; });
 }

@@ -11,6 +11,10 @@
 namespace gradwave
 {
 
+// The host's streams of random numbers. Those in between are the flows'.
+constexpr uint64_t REPAIR_DRAWS = 0;
+constexpr uint64_t TCP_TIMER_DRAWS = UINT32_MAX;
+
 class Background
 {
   public:

@@ -1,128 +1,138 @@
-// The messages of one TCP connection, as a stream of bytes. Each engine's TCP does the rest.
+// The messages of one TCP connection, as a stream of bytes. It serves every TCP here, on Wi-Fi and on `ip`.
 #pragma once
 
-#include "traffic.h"
-
 #include <algorithm>
-#include <deque>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
 
 namespace gradwave
 {
 
-class ByteStream
+// `Message` is whatever names one.
+template <class Message> class ByteStream
 {
   public:
-    explicit ByteStream(Traffic& traffic)
-        : m_traffic(traffic)
+    void Add(Message message, int64_t bytes)
     {
+        m_waiting.emplace_back(message, bytes);
     }
 
-    void Add(Leg& leg)
+    // Returns how many of its bytes will never be sent. What the socket has taken still is, as from a real one.
+    int64_t Cancel(Message message)
     {
-        if (!m_waiting.empty() || m_emitted < End())
+        if (const auto found = std::ranges::find(m_waiting, message, &Waiting::first); found != m_waiting.end())
         {
-            leg.idleSinceNs = NEVER; // It waits for another message, which is queueing.
+            const int64_t bytes = found->second;
+            m_waiting.erase(found);
+            return bytes;
         }
-        m_waiting.push_back(&leg);
+        const auto span = std::ranges::find(m_spans, message, &Span::message);
+        if (span == m_spans.end())
+        {
+            return 0;
+        }
+        const int64_t unsentBytes = std::max<int64_t>(0, span->end - m_written);
+        *span = {std::nullopt, span->end - unsentBytes};
+        return unsentBytes;
     }
 
-    // What the socket has taken still crosses the network, as it would from a real one.
-    void Cancel(Leg& leg)
+    // Whether TCP has sent all that was added.
+    bool IsSent() const
     {
-        int64_t unsentBytes = std::erase(m_waiting, &leg) ? leg.bytes : 0;
-        for (Span& span : m_spans)
-        {
-            if (span.leg == &leg)
-            {
-                unsentBytes = std::max<int64_t>(0, span.end - m_written);
-                span = {nullptr, span.end - unsentBytes};
-            }
-        }
-        m_traffic.EndStream(leg, Status::CANCELLED, unsentBytes);
+        return m_waiting.empty() && m_sent == End();
+    }
+
+    // Whether the receiver has all that is still wanted.
+    bool IsDelivered() const
+    {
+        return m_waiting.empty() && m_received >= End();
     }
 
     // A message enters the socket only once TCP has sent all before it, and until then can be withdrawn whole.
-    bool HasNext() const
+    std::optional<Message> Next() const
     {
-        return !m_waiting.empty() && m_emitted == End();
+        return !m_waiting.empty() && m_sent == End() ? std::optional(m_waiting.front().first) : std::nullopt;
     }
 
-    // How many bytes the socket takes now, given the room in its buffer. Call it again when HasNext.
+    // How many bytes the socket takes now, given the room in its buffer. Call it again when there is a Next.
     int64_t Write(int64_t roomBytes)
     {
-        if (HasNext())
+        if (Next())
         {
-            Leg* leg = m_waiting.front();
-            m_waiting.pop_front();
-            m_spans.push_back({leg, m_written + std::max<int64_t>(1, leg->bytes)});
-            leg->idleSinceNs = std::min(leg->idleSinceNs, m_traffic.NowNs());
+            m_spans.push_back({m_waiting.front().first, m_written + std::max<int64_t>(1, m_waiting.front().second)});
+            m_waiting.erase(m_waiting.begin());
         }
         const int64_t bytes = std::min(End() - m_written, roomBytes);
         m_written += bytes;
         return bytes;
     }
 
-    // TCP sends these bytes, for the first time or again. Returns their message, or null if that has ended.
-    Leg* Emit(int64_t offset, int64_t bytes)
+    // TCP has sent all before this byte.
+    void SendUpTo(int64_t end)
     {
-        m_emitted = std::max(m_emitted, offset + bytes);
+        m_sent = std::max(m_sent, end);
+    }
+
+    int64_t Sent() const
+    {
+        return m_sent;
+    }
+
+    int64_t Received() const
+    {
+        return m_received;
+    }
+
+    // The message of this byte, unless that has ended.
+    std::optional<Message> At(int64_t offset) const
+    {
         const auto span = std::ranges::upper_bound(m_spans, offset, {}, &Span::end);
-        return offset >= m_received && span != m_spans.end() ? span->leg : nullptr;
+        return offset >= m_received && span != m_spans.end() ? span->message : std::nullopt;
     }
 
-    int64_t Emitted() const
+    // Whether a message would be complete with all before this byte.
+    bool Completes(int64_t end) const
     {
-        return m_emitted;
+        return !m_spans.empty() && m_spans.front().end <= end;
     }
 
-    // The receiver has this many more bytes, in order.
-    void Receive(int64_t bytes)
+    // The receiver has all before this byte. `deliver` is given each message that is then complete.
+    void ReceiveUpTo(int64_t end, auto deliver)
     {
-        for (m_received += bytes; !m_spans.empty() && m_spans.front().end <= m_received; m_spans.pop_front())
+        for (m_received = end; Completes(end); m_spans.erase(m_spans.begin()))
         {
-            if (Leg* leg = m_spans.front().leg)
+            if (m_spans.front().message)
             {
-                m_traffic.EndStream(*leg, Status::DELIVERED, 0);
+                deliver(*m_spans.front().message);
             }
         }
     }
 
-    // The sender's MAC is done with one of the connection's packets. Returns whether to Cut it: TCP would keep
-    // trying for many minutes, so a connection whose packets the MAC keeps giving up on is cut sooner.
-    bool IsHopeless(bool arrived)
+    // `lose` is given each message, with how many of its bytes were never sent. The stream is not to be used again.
+    void Cut(auto lose)
     {
-        constexpr int PATIENCE_PACKETS = 3;
-        constexpr int64_t PATIENCE_NS = 10'000'000'000;
-        m_failures = arrived ? 0 : m_failures + 1;
-        if (m_failures == 1)
+        for (const Span& span : std::exchange(m_spans, {}))
         {
-            m_failingSinceNs = m_traffic.NowNs();
-        }
-        return m_failures >= PATIENCE_PACKETS && m_traffic.NowNs() - m_failingSinceNs >= PATIENCE_NS;
-    }
-
-    // Its messages are lost. The stream is not to be used again.
-    void Cut()
-    {
-        for (const Span& span : m_spans)
-        {
-            if (span.leg)
+            if (span.message)
             {
-                m_traffic.EndStream(
-                    *span.leg, Status::LOST, std::clamp<int64_t>(span.end - m_emitted, 0, span.leg->bytes));
+                lose(*span.message, std::max<int64_t>(0, span.end - m_sent));
             }
         }
-        for (Leg* leg : m_waiting)
+        for (const auto& [message, bytes] : std::exchange(m_waiting, {}))
         {
-            m_traffic.EndStream(*leg, Status::LOST, leg->bytes);
+            lose(message, bytes);
         }
     }
 
   private:
+    using Waiting = std::pair<Message, int64_t>; // With its size.
+
     // A message's place in the stream. It starts where the one before it ends.
     struct Span
     {
-        Leg* leg; // Null once cancelled.
+        std::optional<Message> message; // None once cancelled.
         int64_t end;
     };
 
@@ -132,14 +142,11 @@ class ByteStream
         return m_spans.empty() ? m_written : m_spans.back().end;
     }
 
-    Traffic& m_traffic;
-    std::deque<Leg*> m_waiting;
-    std::deque<Span> m_spans;
+    std::vector<Waiting> m_waiting;
+    std::vector<Span> m_spans;
     int64_t m_written = 0;
-    int64_t m_emitted = 0;
+    int64_t m_sent = 0;
     int64_t m_received = 0;
-    int m_failures = 0;
-    int64_t m_failingSinceNs = 0;
 };
 
 } // namespace gradwave

@@ -8,6 +8,12 @@ namespace gradwave
 
 constexpr int BROADCAST = -1;
 
+inline int64_t
+PacketsFor(int64_t bytes, int packetBytes)
+{
+    return (bytes + packetBytes - 1) / packetBytes;
+}
+
 // Who made a packet.
 enum class Origin : uint8_t
 {
@@ -41,7 +47,8 @@ struct PacketRun
     {
         const bool alike = origin == next.origin && owner == next.owner && transfer == next.transfer &&
                            stamp == next.stamp && repairs == next.repairs && headerBytes == next.headerBytes &&
-                           packetBytes == next.packetBytes && bytes == packets * packetBytes;
+                           packetBytes == next.packetBytes && kind == next.kind && from == next.from &&
+                           to == next.to && bytes == packets * packetBytes;
         if (!alike || (origin != Origin::FLOW && (index + packets != next.index || offset + bytes != next.offset)))
         {
             return false;
@@ -57,6 +64,18 @@ struct PacketRun
         return headerBytes + static_cast<int>(packets > 1 ? packetBytes : bytes);
     }
 
+    // Whether the host waits for its packets to be handed up in order. Datagrams go on as soon as they are heard.
+    bool IsOrdered() const
+    {
+        return origin == Origin::TCP || origin == Origin::PROGRAM;
+    }
+
+    // Of all its packets, with their headers.
+    int64_t SizeBytes() const
+    {
+        return bytes + packets * headerBytes;
+    }
+
     int src = 0; // The sender of this hop.
     int dst = 0; // The receiver of this hop, or BROADCAST.
     int category = BEST_EFFORT;
@@ -69,11 +88,14 @@ struct PacketRun
     // The rest is the host's own. A MAC only copies it.
     bool attempted = false;
     bool heard = false;
+    bool blocks = false; // Its sender waits for room, so no queue drops it.
+    bool wired = false;  // It is on the backhaul or a station's bus.
     Origin origin = Origin::MESSAGE;
+    uint8_t kind = 0; // TCP's.
     int to = 0;   // Where the packets end up, or BROADCAST.
     int from = 0; // Where they started.
     int repairs = 0;
-    int64_t owner = 0;  // The flow, or the end of a TCP connection.
+    int64_t owner = 0;  // The flow, or the TCP connection.
     int64_t index = 0;  // The number of its first packet.
     int64_t offset = 0; // Of its first byte, in the message or the stream.
     int64_t stamp = 0;  // When TCP sent it.

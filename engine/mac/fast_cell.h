@@ -1,23 +1,14 @@
 // The fast engine, as Python opens it.
 #pragma once
 
-#include "cell.h"
+#include "host.h"
 #include "mac_settings.h"
+
+#include <memory>
 
 namespace gradwave
 {
 
-struct TransportSettings
-{
-    int udpBytes;       // The headers of a packet that is not TCP's.
-    int tcpBufferBytes; // 0 for no TCP.
-
-    GRADWAVE_RECORD(TransportSettings, udpBytes, tcpBufferBytes)
-};
-
-Cell* OpenFastCell(const TrafficSettings& traffic,
-                   const TransportSettings& transport,
-                   const GeometrySettings& geometry,
-                   const MacSettings& mac);
+std::unique_ptr<Mac> OpenFastMac(Host& host, const GeometrySettings& geometry, const MacSettings& settings);
 
 } // namespace gradwave

@@ -6,7 +6,7 @@
 namespace gradwave::fast
 {
 
-class FastMac final : public MacView
+class FastMac final : public Mac, public MacView
 {
   public:
     FastMac(Host& host, const GeometrySettings& geometry, const MacSettings& settings)
@@ -38,8 +38,7 @@ class FastMac final : public MacView
         return m_queues.Unsettled();
     }
 
-    // Runs to the end of the first instant at which the host has outcomes, or of `untilNs`.
-    void Run(int64_t untilNs)
+    void Run(int64_t untilNs) override
     {
         if (!std::exchange(m_started, true))
         {
@@ -78,13 +77,13 @@ class FastMac final : public MacView
         }
     }
 
-    void SetAccess(int node, int category, const Access& access)
+    void SetAccess(int node, int category, const Access& access) override
     {
         m_queues.Configure(node, category, access);
         m_access.Disturb();
     }
 
-    void SetPresence(int node, bool present)
+    void SetPresence(int node, bool present) override
     {
         if (m_medium.propagation.IsPresent(node) != present)
         {
@@ -96,12 +95,12 @@ class FastMac final : public MacView
         }
     }
 
-    bool IsAssociated(int node)
+    bool IsAssociated(int node) override
     {
         return m_association.HasJoined(node, NowNs());
     }
 
-    std::vector<Point> Positions()
+    std::vector<Point> Positions() override
     {
         std::vector<Point> positions;
         for (int node = 0; node < std::ssize(m_phy.radios); ++node)
@@ -111,7 +110,7 @@ class FastMac final : public MacView
         return positions;
     }
 
-    double RadioEnergyJ(int node) const
+    double RadioEnergyJ(int node) const override
     {
         const double idleW = m_settings.idleW;
         return 1e-9 * (idleW * NowNs() + (m_settings.transmitW - idleW) * m_medium.SendingNs(node, NowNs()) +

@@ -17,7 +17,8 @@ from gradwave.harness.support.naming import named_nodes
 from gradwave.harness.support.nanoseconds import NS_PER_S, to_ns
 from gradwave.harness.support.native import Library, filled, load
 from gradwave.harness.support.seeds import Seeds
-from gradwave.ns3_scripts.simulator.state import RUNS, Defaults, bridge_library, reset, set_defaults
+from gradwave.ns3_scripts.simulator.state import RUNS, bridge_library, reset, set_defaults
+from gradwave.ns3_scripts.simulator.tcp import tcp_defaults
 from gradwave.ns3_scripts.simulator.wheel import blame, call_scenario, keeping_locals
 
 CPP = Path(__file__).resolve().parent / "cpp"
@@ -25,6 +26,8 @@ CPP = Path(__file__).resolve().parent / "cpp"
 _KEY = "network.scenario"
 _ROUTING_PATIENCE_S = 30
 """The warm-up goes on for up to this much longer while a route is missing. OLSR takes several seconds."""
+_BUFFER_BYTES = 32 * 2**20
+"""The most to which Linux grows a receive buffer. The sender gets as much, so that no long path is held back."""
 _MOST_DATAGRAMS = 2**24
 _FATES = {"delivered": "bytes_delivered", "lost": "bytes_dropped_queue", "cancelled": "bytes_cancelled"}
 
@@ -61,7 +64,7 @@ class IpNetwork(Network):
 
         cpp = load(library())
         ns = reset(cpp, seeds.integer("ip") % RUNS, bindings=True)
-        set_defaults(cpp, _defaults(ip), ip.attributes)
+        set_defaults(cpp, tcp_defaults(ip.packet_bytes, _BUFFER_BYTES), ip.attributes)
         options = filled(
             cpp.ip.Options(),
             tcp=ip.transport == "tcp",
@@ -201,13 +204,3 @@ class IpNetwork(Network):
     def close(self) -> None:
         self._hosts.__destruct__()
         self._kept.clear()
-
-
-def _defaults(ip: IpSettings) -> Defaults:
-    """Those of the built-in cell: ns-3's own segments and buffers are far smaller than any host's."""
-    return {
-        "TcpSocket::SegmentSize": ip.packet_bytes,
-        "TcpSocket::SndBufSize": 2**20,
-        "TcpSocket::RcvBufSize": 2**20,
-        "TcpSocket::ConnTimeout": "1s",
-    }

@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from gradwave.harness.support.engine import SOURCE
 from gradwave.harness.support.errors import InputError, suggest
 from gradwave.harness.support.native import Library
 from gradwave.ns3_scripts.simulator.wheel import blame, ns3_flags, stock_bindings
@@ -44,7 +46,18 @@ def heartbeat(listener: Callable[[int, float], None]) -> Iterator[None]:
 
 def bridge_library(name: str, interface: Path, files: Iterable[Path], modules: Iterable[str]) -> Library:
     """A bridge's files with the simulator's. Its interface must include simulator.h."""
-    return Library(name, interface, (*sorted(CPP.glob("*")), *files), ns3_flags("core", "network", *modules))
+    sources = _with_engine_headers([*sorted(CPP.glob("*")), *files])
+    return Library(name, interface, tuple(sources), ns3_flags("core", "network", *modules))
+
+
+def _with_engine_headers(files: list[Path]) -> list[Path]:
+    """Only those that they include, so that a change to the engine's insides does not compile the bridge again."""
+    headers = {path.name: path for path in SOURCE.rglob("*.h")}
+    for file in files:
+        for name in re.findall(r'^#include "(?:host/|mac/|phy/)?(\w+\.h)"', file.read_text("utf-8"), re.MULTILINE):
+            if name in headers:
+                files.append(headers.pop(name))
+    return files
 
 
 def reset(cpp: Any, run: int, *, bindings: bool) -> Any:

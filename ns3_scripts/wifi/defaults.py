@@ -5,8 +5,11 @@ import math
 from gradwave.harness.settings.networks.wifi import WifiSettings
 from gradwave.harness.settings.networks.wifi_rates import rates_of
 from gradwave.ns3_scripts.simulator.state import Defaults
+from gradwave.ns3_scripts.simulator.tcp import tcp_defaults
 
 _SUPPLY_V = 3
+_BUFFER_BYTES = 4 * 2**20
+"""The most to which Linux grows a send buffer."""
 _CONSTANT = "ConstantRateWifiManager"
 _MU_EDCA = {"Bk": (15, 511, 1023), "Be": (8, 511, 1023), "Vi": (5, 31, 127), "Vo": (5, 31, 127)}
 """The AIFSN, CWmin and CWmax of a station that has lately been triggered, as OpenWrt announces them."""
@@ -14,7 +17,8 @@ _MU_EDCA = {"Bk": (15, 511, 1023), "Be": (8, 511, 1023), "Vi": (5, 31, 127), "Vo
 
 def bridge_defaults(wifi: WifiSettings) -> Defaults:
     """Those that hold for a user's own devices too."""
-    return _mac(wifi) | _tcp(wifi) | _instruments(wifi)
+    tcp = tcp_defaults(wifi.packet_bytes, _BUFFER_BYTES) if wifi.tcp.stack == "ns3" else {}
+    return _mac(wifi) | tcp | _instruments(wifi)
 
 
 def _mac(wifi: WifiSettings) -> Defaults:
@@ -24,23 +28,6 @@ def _mac(wifi: WifiSettings) -> Defaults:
         if size_bytes is not None:
             defaults |= {f"WifiMac::{category}_Max{kind}Size": size_bytes for category in ("BK", "BE", "VI", "VO")}
     return defaults | ({"WifiRemoteStationManager::RtsCtsThreshold": 0} if wifi.rts_cts else {})
-
-
-def _tcp(wifi: WifiSettings) -> Defaults:
-    if wifi.transport != "tcp":
-        return {}
-    buffer_bytes = 2**20 if wifi.aggregates else 2**17
-    # With a timeout no longer than its 200 ms wait to acknowledge, ns-3 sends one segment for each timeout, for ever.
-    waits: Defaults = {"TcpSocket::DelAckTimeout": "40ms"} if "ns3::TcpSocketBase::MinRto" in wifi.attributes else {}
-    return waits | {
-        "TcpSocket::SegmentSize": wifi.packet_bytes,
-        "TcpSocket::SndBufSize": buffer_bytes,
-        "TcpSocket::RcvBufSize": buffer_bytes,
-        # With ns-3's values, a crowd that starts together runs out of tries while it waits in the queues.
-        "TcpSocket::ConnTimeout": "1s",
-        "TcpSocket::ConnCount": 12,
-        "TcpSocket::DataRetries": 15,
-    }
 
 
 def _instruments(wifi: WifiSettings) -> Defaults:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from gradwave.harness.networks.wifi.description import geometry_settings, traffi
 from gradwave.harness.networks.wifi.geometry import geometry_of
 from gradwave.harness.settings.networks.wifi import RETRY_LIMIT, WifiSettings
 from gradwave.harness.settings.run import RunSettings
-from gradwave.harness.support.engine import SOURCE, engine
+from gradwave.harness.support.engine import engine
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.support.native import Library, filled, load
 from gradwave.harness.support.seeds import Seeds
@@ -22,7 +21,6 @@ from gradwave.ns3_scripts.wifi.defaults import bridge_defaults, cell_defaults
 from gradwave.ns3_scripts.wifi.scenario import Cell, as_built, run_scenario
 
 CPP = Path(__file__).resolve().parent / "cpp"
-_HOST_SOURCES = (SOURCE / "host/traffic.cc", SOURCE / "host/traffic_books.cc")
 _RATE_MANAGERS = {
     "constant": "ConstantRate",
     "ideal": "Ideal",
@@ -36,18 +34,8 @@ _RATE_MANAGERS = {
 def library() -> Library:
     modules = ("mobility", "propagation", "energy", "spectrum", "wifi", "internet", "virtual-net-device")
     return bridge_library(
-        "wifi", CPP / "wifi.h", _with_engine_headers([*_HOST_SOURCES, *sorted(CPP.glob("*"))]), modules
+        "wifi", CPP / "wifi.h", sorted(CPP.glob("*")), modules
     )
-
-
-def _with_engine_headers(files: list[Path]) -> list[Path]:
-    """Only those that they include, so that a change to the engine's insides does not compile the bridge again."""
-    headers = {path.name: path for path in SOURCE.rglob("*.h")}
-    for file in files:
-        for name in re.findall(r'^#include "(?:host/|mac/|phy/)?(\w+\.h)"', file.read_text("utf-8"), re.MULTILINE):
-            if name in headers:
-                files.append(headers.pop(name))
-    return files
 
 
 class Ns3Wifi(CellNetwork):
@@ -80,8 +68,7 @@ class Ns3Wifi(CellNetwork):
             traffic = traffic_for(bool(native.HasAccessPoint(devices)))
             bridge = filled(
                 native.BridgeSettings(),
-                udp=wifi.transport != "raw",
-                tcp=wifi.transport == "tcp",
+                ownTcp=wifi.transport == "tcp" and wifi.tcp.stack == "ns3",
                 retriesLimited=RETRY_LIMIT in wifi.attributes,
                 energy=wifi.radio_power_w is not None,
                 controlled=settings.controller.kind != "none",
@@ -91,7 +78,9 @@ class Ns3Wifi(CellNetwork):
                 raise InputError(f"{culprit}: {obstacle}")
             self._scratch = tempfile.TemporaryDirectory(prefix="gradwave-") if wifi.pcap else None
             self._pcap_path = Path(self._scratch.name, "server.pcap") if self._scratch else None
-            cell = engine().adopt_cell(native.Adopt(devices, traffic.address, bridge, str(self._pcap_path or "")))
+            cell = engine().Cell(traffic)
+            pcap = str(self._pcap_path or "")
+            cell.adopt_mac(native.Adopt(devices, cell.host_address, traffic.address, bridge, pcap))
             super().__init__(cell, wifi, settings, geometry)
 
     def close(self) -> None:

@@ -32,10 +32,15 @@ def traffic_settings(
         )
         for source in sources_of(wifi, settings.workers.count)
     ]
+    wire = wifi.backhaul
     return cpp.TrafficSettings(
         workers=settings.workers.count,
         packet_bytes=wifi.packet_bytes,
         category=cpp.Category[wifi.access_category],
+        transport=cpp.Transport[wifi.transport],
+        queue=cpp.Queue[wifi.queue],
+        **({"backhaul": cpp.Backhaul(rate_bps=wire.rate_bps, latency_ns=to_ns(wire.latency_s))} if wire else {}),
+        station_caps_bps=[cap_bps or 0 for cap_bps in wifi.station_caps_bps(settings.workers)],
         on_loss=cpp.OnLoss[wifi.on_loss],
         repair_limit=wifi.repair_limit,
         burst_s=wifi.burst_s,

@@ -1,13 +1,12 @@
-"""`engine = "fast"` for Wi-Fi: one step for each frame on the air. It shares no MAC, PHY or TCP code with ns-3."""
+"""`engine = "fast"` for Wi-Fi: one step for each frame on the air. It shares no MAC or PHY code with ns-3."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gradwave.harness.networks.wifi.cell import CellNetwork
 from gradwave.harness.networks.wifi.description import geometry_settings, traffic_settings
-from gradwave.harness.networks.wifi.diagnosis import read_routes
 from gradwave.harness.networks.wifi.geometry import geometry_of
-from gradwave.harness.settings.networks.wifi import HEADER_BYTES, RETRY_LIMIT, RadioPower, WifiSettings
+from gradwave.harness.settings.networks.wifi import RETRY_LIMIT, RadioPower, WifiSettings
 from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.support.engine import engine
 from gradwave.harness.support.seeds import Seeds
@@ -23,8 +22,6 @@ class FastWifi(CellNetwork):
 
     def _doubts(self) -> Iterator[str]:
         """Where the engine is known to miss its tolerance."""
-        if timeouts := sum(route.timeouts for route in read_routes(self._cell).values()):
-            yield f"The fast engine is less exact after TCP timeouts, and this run had {timeouts:,.0f}."
         linked = [pair for pair, totals in self.link_totals().items() if totals["delivered_bytes"]]
         if linked and (farthest_m := self.geometry.distance_m(*zip(*linked, strict=True)).max()) > _LONGEST_LINK_M:
             yield f"The fast engine leaves out the time that a signal travels, which matters over {farthest_m:,.0f} m."
@@ -33,12 +30,8 @@ class FastWifi(CellNetwork):
 def build(wifi: WifiSettings, settings: RunSettings, seeds: Seeds) -> CellNetwork:
     geometry = geometry_of(wifi, settings.workers.count, seeds)
     traffic = traffic_settings(wifi, settings, seeds, geometry, wifi.access_point)
-    transport = engine().TransportSettings(
-        udp_bytes=0 if wifi.transport == "raw" else HEADER_BYTES["udp"],
-        tcp_buffer_bytes=0 if wifi.transport != "tcp" else 2**20 if wifi.aggregates else 2**17,
-    )
-    places = geometry_settings(wifi, geometry, seeds)
-    cell = engine().open_fast_cell(traffic, transport, places, _mac_settings(wifi, traffic.access_points, seeds))
+    cell = engine().Cell(traffic)
+    cell.use_fast_mac(geometry_settings(wifi, geometry, seeds), _mac_settings(wifi, traffic.access_points, seeds))
     return FastWifi(cell, wifi, settings, geometry)
 
 

@@ -22,14 +22,17 @@ from gradwave.harness.settings.networks.places import check_positions, check_pow
 from gradwave.harness.settings.networks.wifi_parts import (
     MAX_ASSOCIATED,
     MAX_PAYLOAD_BYTES,
+    Backhaul,
     Category,
     Flow,
     Neighbour,
     Pattern,
+    Tcp,
     Wall,
 )
 from gradwave.harness.settings.networks.wifi_radio import RADIO_KEYS, RadioSettings
 from gradwave.harness.settings.networks.wifi_radio import RETRY_LIMIT as RETRY_LIMIT
+from gradwave.harness.settings.workers import WorkerSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.usercode.references import Reference
 
@@ -50,7 +53,7 @@ _ENGINES = {"ns3": "gradwave.ns3_scripts.wifi.network:Ns3Wifi", "fast": "gradwav
 _TRAFFIC_KEYS = (
     *("kind", "engine", "standard", "rate_bps", "packet_bytes", "downlink", "on_loss", "repair_limit", "attributes"),
     *("background_load", "background_bps", "background_pattern", "burst_s", "burst_share"),
-    *("access_point", "rate_control", "transport"),
+    *("access_point", "rate_control", "transport", "tcp", "queue", "backhaul", "station_cap_bps"),
 )
 _FAST_KEYS = (
     *_TRAFFIC_KEYS,
@@ -67,6 +70,7 @@ _LEAN_KEYS = (
     *("access_category", "background_access_category", "flows", "radio_power_w"),
 )
 """What the lean PHY supports."""
+_OF_TCP = re.compile(r"ns3::(Tcp|Rtt)")
 _ABOVE_PHY = re.compile(r"ns3::(Tcp\w*|\w*WifiMac|\w*WifiManager|WifiRemoteStationManager)::\w+")
 """The attributes that the lean PHY supports."""
 
@@ -100,6 +104,14 @@ class WifiSettings(RadioSettings):
     """The payload of a background packet, and the most for one packet of a message."""
     transport: Literal["raw", "udp", "tcp"] = "tcp"
     """`raw` is bare frames. Under `tcp`, background and broadcasts use UDP. With `on_loss`, the default is `udp`."""
+    tcp: Tcp = Tcp()
+    """Whose TCP the nodes run."""
+    queue: Literal["airtime", "fifo"] = "airtime"
+    """`airtime` is Linux's: fq_codel for each station, and equal airtime. `fifo` is one queue that never drops."""
+    backhaul: Backhaul | None = None
+    """A wire between the server and its access point. By default the two are one machine."""
+    station_cap_bps: Annotated[PerWorker, spread(1e3, 1e12)] | None = None
+    """The most payload that a worker's bus and driver pass on, each way. By default that of `workers.hardware`."""
     downlink: Literal["unicast", "broadcast", "instant"] = "unicast"
     """How a model reaches the workers. A broadcast is sent once, with no acknowledgement."""
     access_category: Category = "best_effort"
@@ -191,6 +203,11 @@ class WifiSettings(RadioSettings):
         powers_dbm = [_TX_POWER_DBM, *per_worker(self.tx_power_dbm, workers)][-workers - 1 :]
         return powers_dbm + [_TX_POWER_DBM] * (nodes - len(powers_dbm))
 
+    def station_caps_bps(self, workers: WorkerSettings) -> list[float | None]:
+        if self.station_cap_bps is None:
+            return workers.station_caps_bps
+        return [*per_worker(self.station_cap_bps, workers.count)]
+
     @property
     def builder(self) -> str:
         return _ENGINES[self.engine]
@@ -219,6 +236,7 @@ class WifiSettings(RadioSettings):
         self._check_paths(run.workers.count)
         self._check_traffic(run.workers.count)
         self._check_flows(run.workers.count)
+        self._check_host(run.workers.count)
         if self.ofdma and not (self.standard == "802.11ax" and self.access_point):
             raise InputError('network.ofdma: it needs network.standard = "802.11ax" and network.access_point = true')
         if self.access_point and run.workers.count + len(self.stations_m) > MAX_ASSOCIATED:
@@ -245,7 +263,11 @@ class WifiSettings(RadioSettings):
             "" if self.scenario else self.standard + (f" at {self.width_mhz} MHz" if self.aggregates else ""),
             "" if self.scenario else "an access point" if self.access_point else "ad hoc",
             "" if self.scenario else rate,
-            "bare frames" if self.transport == "raw" else self.transport.upper(),
+            {"raw": "bare frames", "udp": "UDP", "tcp": "ns-3's TCP" if self.tcp.stack == "ns3" else "TCP"}[
+                self.transport
+            ],
+            "FIFO queues" if self.queue == "fifo" else "airtime queues",
+            f"a backhaul of {self.backhaul.rate_bps / 1e6:.4g} Mb/s" if self.backhaul else "",
         ]
 
     def _give_way(self, workers: int) -> None:
@@ -253,8 +275,26 @@ class WifiSettings(RadioSettings):
         given = set(self.model_fields_set)
         if "transport" not in given and given & {"on_loss", "repair_limit"}:
             self.transport = "udp"
+        if "stack" not in self.tcp.model_fields_set and self.transport == "tcp" and self._tcp_attributes():
+            self.tcp = Tcp(stack="ns3")
         if "access_point" not in given and workers + len(self.stations_m) > MAX_ASSOCIATED:
             self.access_point = False
+
+    def _tcp_attributes(self) -> list[str]:
+        return [name for name in self.attributes if _OF_TCP.match(name)]
+
+    def _check_host(self, workers: int) -> None:
+        check_length("network.station_cap_bps", self.station_cap_bps, workers)
+        if not self.access_point:
+            self._refuse(("backhaul",), "network.access_point = false")
+        if self.transport != "tcp":
+            if self.tcp.stack == "ns3":
+                raise InputError(f'network.tcp.stack: not available with {self._written("transport")}; remove it')
+        elif self.engine == "fast" and self.tcp.stack == "ns3" and not self._tcp_attributes():
+            raise InputError('network.tcp.stack: "ns3" is not available with network.engine = "fast"; use "linux"')
+        elif self.tcp.stack == "linux":
+            for name in self._tcp_attributes():
+                raise InputError(f'network.attributes: {name} needs network.tcp.stack = "ns3"; change one of the two')
 
     def _check_geometry(self, workers: int) -> None:
         if self.positions_m is not None:

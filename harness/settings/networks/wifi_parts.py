@@ -70,3 +70,19 @@ class Wall(Section):
     """The other end."""
     loss_db: Annotated[float, Field(ge=0, le=300)]
     """What a signal loses if the straight line between two nodes crosses the wall."""
+
+
+class Tcp(Section):
+    """The TCP of the training's messages."""
+
+    stack: Literal["linux", "ns3"] = "linux"
+    """`linux` follows Linux's CUBIC. `ns3` is ns-3's own, which is the default if `attributes` has one of TCP's."""
+
+
+class Backhaul(Section):
+    """The wire on which the server stands behind the access point."""
+
+    rate_bps: Annotated[float, Field(ge=1e3, le=1e12)] = 1e9
+    """In each direction, of packets with their IP headers."""
+    latency_s: Annotated[float, Field(ge=0, le=10)] = 0.0
+    """One way."""

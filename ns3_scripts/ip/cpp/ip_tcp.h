@@ -1,7 +1,9 @@
 // Messages over TCP. One connection carries all messages from one node to another, in order.
 #pragma once
 
+#include "byte_stream.h"
 #include "ip_transport.h"
+#include "tcp_buffer.h"
 
 #include "ns3/tcp-socket-factory.h"
 
@@ -35,11 +37,11 @@ class Tcp final : public Transport
             On(src, Time(), [this, opening = current] { Open(*opening); });
         }
         Connection& connection = *current;
-        if (connection.spans.empty())
+        if (connection.stream.IsDelivered())
         {
             connection.progressed = Simulator::Now();
         }
-        connection.spans.push_back({message, StreamEnd(connection) + bytes});
+        connection.stream.Add(message, bytes);
         On(src, Time(), [this, &connection] {
             Write(connection);
             Watch(connection);
@@ -49,31 +51,11 @@ class Tcp final : public Transport
     void Cancel(int64_t message, int src, int dst) override
     {
         Connection& connection = *m_current.at({src, dst});
-        int64_t start = 0;
-        int64_t withdrawn = 0;
-        for (Span& span : connection.spans)
-        {
-            if (span.message == message)
-            {
-                span.message = CANCELLED;
-                withdrawn = std::max<int64_t>(0, span.end - std::max(start, connection.written));
-            }
-            start = span.end;
-            span.end -= withdrawn;
-        }
-        Deliver(connection);
+        connection.stream.Cancel(message);
+        On(src, Time(), [this, &connection] { Write(connection); });
     }
 
   private:
-    static constexpr int64_t CANCELLED = -1;
-
-    // A message's place in the stream. It starts where the one before it ends.
-    struct Span
-    {
-        int64_t message;
-        int64_t end;
-    };
-
     struct Connection
     {
         int src;
@@ -82,16 +64,10 @@ class Tcp final : public Transport
         bool open = false;
         bool cut = false;
         bool watched = false;
-        std::deque<Span> spans;
-        int64_t written = 0;
-        int64_t received = 0;
+        simulator::SendBuffer buffer;
+        ByteStream<int64_t> stream;
         Time progressed;
     };
-
-    static int64_t StreamEnd(const Connection& connection)
-    {
-        return connection.spans.empty() ? connection.written : connection.spans.back().end;
-    }
 
     void Open(Connection& connection)
     {
@@ -100,6 +76,7 @@ class Tcp final : public Transport
         {
             return Cut(connection);
         }
+        connection.buffer = simulator::SendBuffer(connection.sender);
         Address local;
         connection.sender->GetSockName(local);
         m_opening[{connection.src, InetSocketAddress::ConvertFrom(local).GetPort()}] = &connection;
@@ -125,45 +102,30 @@ class Tcp final : public Transport
             receiver->SetRecvCallback([this, &connection = *entry.mapped()](Ptr<Socket> socket) {
                 while (const Ptr<Packet> packet = socket->Recv())
                 {
-                    connection.received += packet->GetSize();
+                    connection.stream.ReceiveUpTo(connection.stream.Received() + packet->GetSize(),
+                                                  [this](int64_t message) { End(message, true); });
                     receivedBytes += packet->GetSize();
                     connection.progressed = Simulator::Now();
                 }
-                Deliver(connection);
             });
         }
     }
 
     void Write(Connection& connection)
     {
-        if (!connection.open || connection.cut)
+        // What becomes of the bytes in ns-3's socket is not seen, so they count as sent.
+        ByteStream<int64_t>& stream = connection.stream;
+        while (const int64_t bytes = connection.open && !connection.cut ? stream.Write(connection.buffer.RoomBytes()) : 0)
         {
-            return;
-        }
-        const int64_t unwritten = StreamEnd(connection) - connection.written;
-        if (const int64_t bytes = std::min<int64_t>(unwritten, connection.sender->GetTxAvailable()))
-        {
-            connection.written += bytes;
+            stream.SendUpTo(stream.Sent() + bytes);
             connection.sender->Send(Create<Packet>(bytes));
-        }
-    }
-
-    void Deliver(Connection& connection)
-    {
-        for (auto& spans = connection.spans; !spans.empty() && spans.front().end <= connection.received;)
-        {
-            if (spans.front().message != CANCELLED)
-            {
-                End(spans.front().message, true);
-            }
-            spans.pop_front();
         }
     }
 
     // TCP itself would keep trying for many minutes.
     void Watch(Connection& connection)
     {
-        if (connection.watched || connection.spans.empty())
+        if (connection.watched || connection.cut || connection.stream.IsDelivered())
         {
             return;
         }
@@ -183,13 +145,7 @@ class Tcp final : public Transport
     void Cut(Connection& connection)
     {
         connection.cut = true;
-        for (const Span& span : std::exchange(connection.spans, {}))
-        {
-            if (span.message != CANCELLED)
-            {
-                End(span.message, false);
-            }
-        }
+        connection.stream.Cut([this](int64_t message, int64_t) { End(message, false); });
     }
 
     std::deque<Connection> m_connections; // Never erased: ns-3's callbacks refer to them.

@@ -204,7 +204,12 @@ class Clock
     template <class Outcome = int64_t>
     void Run(int64_t untilNs, const std::vector<Outcome>& outcomes = {}) const
     {
-        Pulse::During(m_originNs, [&] { Stepper::Run(m_originNs + untilNs, [&] { return !outcomes.empty(); }); });
+        RunUntil(untilNs, [&] { return !outcomes.empty(); });
+    }
+
+    void RunUntil(int64_t untilNs, const std::function<bool()>& hasOutcomes) const
+    {
+        Pulse::During(m_originNs, [&] { Stepper::Run(m_originNs + untilNs, hasOutcomes); });
     }
 
   private:

@@ -18,8 +18,7 @@ struct LayoutSettings
 
 struct BridgeSettings
 {
-    bool udp; // Packets that are not TCP's have IP and UDP headers.
-    bool tcp;
+    bool ownTcp; // ns-3's TCP takes the place of the host's.
     bool energy;
     bool retriesLimited; // The retry limit holds under block acks too.
     bool controlled;     // A controller will set the workers' access.
@@ -27,14 +26,14 @@ struct BridgeSettings
 };
 
 // These take and give objects by address: a WifiMacHelper, a NetDeviceContainer with the server first, and the
-// engine's Radios, GeometrySettings, TrafficSettings and Cell, which Python reaches through its bindings.
+// engine's Radios, GeometrySettings, TrafficSettings, IpHost and Mac, which Python reaches through its bindings.
 void AllowControl(uintptr_t macHelper);
 uintptr_t BuildDevices(const LayoutSettings& layout, const char* rateManager, uintptr_t radios, uintptr_t geometry, uintptr_t traffic);
 bool HasAccessPoint(uintptr_t devices);
 
 // Why the bridge cannot carry messages over these devices; empty if it can.
 const char* Obstacle(uintptr_t devices, uintptr_t traffic, const BridgeSettings& bridge);
-// Deleting the cell destroys the simulator, and completes the capture at `pcapPath` unless that is empty.
-uintptr_t Adopt(uintptr_t devices, uintptr_t traffic, const BridgeSettings& bridge, const char* pcapPath);
+// Deleting the Mac destroys the simulator, and completes the capture at `pcapPath` unless that is empty.
+uintptr_t Adopt(uintptr_t devices, uintptr_t host, uintptr_t traffic, const BridgeSettings& bridge, const char* pcapPath);
 
 } // namespace gradwave::wifi

@@ -1,6 +1,6 @@
-// Between the FIFOs and ns-3's MACs: it hands packets down, and learns their fates from ns-3's traces.
+// Between the host and ns-3's MACs: it hands packets down, and learns their fates from ns-3's traces.
 #include "stepper.h"
-#include "traffic.h"
+#include "transport.h"
 #include "wifi.h"
 #include "wifi_association.h"
 #include "wifi_energy.h"
@@ -17,6 +17,7 @@
 #include "wifi_txop.h"
 
 #include "ns3/ht-configuration.h"
+#include "ns3/multi-user-scheduler.h"
 #include "ns3/qos-txop.h"
 #include "ns3/wifi-mac-queue.h"
 #include "ns3/yans-wifi-helper.h"
@@ -33,13 +34,14 @@ constexpr int64_t PROPAGATION_NS = 50'000;
 constexpr int64_t ASSOCIATION_WAIT_NS = 10'000'000;
 constexpr double ABSENT_GAIN_DB = -300;
 
-class Bridge final : public Traffic
+class Bridge final : public Mac, public MacView
 {
   public:
-    Bridge(uintptr_t devices, const TrafficSettings& traffic, const BridgeSettings& bridge)
-        : Traffic(traffic),
-          m_udp(bridge.udp),
-          m_stations(Nodes())
+    Bridge(uintptr_t devices, IpHost& host, const TrafficSettings& traffic, const BridgeSettings& bridge)
+        : m_host(host),
+          m_settings(traffic),
+          m_protocol(traffic.transport == TransportKind::RAW ? RAW_PROTOCOL : IPV4_PROTOCOL),
+          m_stations(traffic.accessPoints.size())
     {
         WifiHelper::AssignStreams(*reinterpret_cast<const NetDeviceContainer*>(devices), DEVICE_STREAM);
         for (int node = 0; node < Nodes(); ++node)
@@ -59,9 +61,10 @@ class Bridge final : public Traffic
                 m_meters.emplace_back(m_stations[node].device->GetPhy());
             }
         }
-        if (bridge.tcp)
+        host.Attach(*this);
+        if (bridge.ownTcp)
         {
-            m_tcp = std::make_unique<TcpTransport>(*this, m_stations.size());
+            host.Use(m_tcp.emplace(host, Nodes(), [this] { Serve(); }));
         }
         m_association.Await(m_clock);
         m_clock.Zero();
@@ -81,15 +84,14 @@ class Bridge final : public Traffic
         Simulator::Destroy();
     }
 
-    std::vector<Outcome> Advance(int64_t untilNs) override
+    void Run(int64_t untilNs) override
     {
         if (!std::exchange(m_started, true))
         {
-            Start(); // Only now is every persistence set.
-            AwaitBackground();
+            m_host.Start(); // Only now is every persistence set.
         }
-        m_clock.Run(untilNs, m_outcomes);
-        return TakeOutcomes();
+        Serve();
+        m_clock.RunUntil(untilNs, [this] { return m_host.HasOutcomes(); });
     }
 
     void SetAccess(int node, int category, const Access& access) override
@@ -114,9 +116,10 @@ class Bridge final : public Traffic
         }
     }
 
-    bool IsAssociated(int node) const override
+    bool IsAssociated(int node) override
     {
-        return NextHop(node, node) == node || CanSend(node, NextHop(node, node));
+        const int accessPoint = m_settings.accessPoints[node];
+        return accessPoint < 0 || accessPoint == node || CanSend(node, accessPoint);
     }
 
     double RadioEnergyJ(int node) const override
@@ -124,7 +127,7 @@ class Bridge final : public Traffic
         return m_meters.at(node).Joules();
     }
 
-    std::vector<Point> ReadPositions() override
+    std::vector<Point> Positions() override
     {
         std::vector<Point> points;
         for (const Station& station : m_stations)
@@ -157,7 +160,7 @@ class Bridge final : public Traffic
             {
                 const auto queue = mac->GetTxopQueue(mac->GetQosSupported() ? ACS[category] : AC_BE_NQOS);
                 queue->TraceConnectWithoutContext("Enqueue", MakeCallback(&Bridge::OnEnqueue, this, node));
-                station.lanes[category].queue = queue;
+                station.queues[category].queue = queue;
             }
         }
         device->GetPhy()->TraceConnectWithoutContext("PhyTxPsduBegin", MakeCallback(&Bridge::OnTransmit, this, node));
@@ -165,8 +168,8 @@ class Bridge final : public Traffic
         mac->TraceConnectWithoutContext("DroppedMpdu", MakeCallback(&Bridge::OnDrop, this, node));
         mac->TraceConnectWithoutContext("MpduResponseTimeout", MakeCallback(&Bridge::OnTimeout, this, node));
         const auto receive =
-            [this, node](Ptr<NetDevice>, Ptr<const Packet> packet, uint16_t type, const Address& from, auto...) {
-                OnReceive(node, packet, type, from);
+            [this, node](Ptr<NetDevice>, Ptr<const Packet> packet, uint16_t, const Address& from, auto...) {
+                OnReceive(node, packet, from);
                 return true;
             };
         if (DynamicCast<ColocatedLeanPhy>(device->GetPhy()))
@@ -176,7 +179,7 @@ class Bridge final : public Traffic
         else
         {
             const auto handler = [receive](auto... arguments) { receive(arguments...); };
-            device->GetNode()->RegisterProtocolHandler(handler, m_udp ? IPV4_PROTOCOL : RAW_PROTOCOL, device);
+            device->GetNode()->RegisterProtocolHandler(handler, m_protocol, device);
         }
     }
 
@@ -198,33 +201,60 @@ class Bridge final : public Traffic
         return m_clock.NowNs();
     }
 
-    void AwaitBackground()
+    int Nodes() const
     {
-        if (const int64_t nextNs = m_background.NextNs(); nextNs != NEVER)
+        return m_stations.size();
+    }
+
+    Capacity CapacityOf(int node) const override
+    {
+        constexpr int OFDMA_STATIONS = 8;
+        const Station& station = m_stations[node];
+        if (!station.aggregates)
         {
-            Simulator::Schedule(TimeStep(nextNs - NowNs()), &Bridge::OnBackground, this);
+            return {};
+        }
+        return {static_cast<int64_t>(station.depth / 2),
+                station.mac->GetMaxAmpduSize(AC_BE),
+                station.mac->GetObject<MultiUserScheduler>() ? OFDMA_STATIONS : 1};
+    }
+
+    // Does what the host wishes for. Call it, or ServeSoon, after any call to the host that may leave a wish.
+    void Serve()
+    {
+        std::vector<Host::Wakeup>& woken = m_host.Woken();
+        for (size_t at = 0; at < woken.size(); ++at)
+        {
+            const auto [node, category, withdraws] = woken[at];
+            withdraws ? Withdraw(node, category) : Feed(node, category);
+        }
+        woken.clear();
+        if (const int64_t timerNs = m_host.TimerNs(); timerNs < m_alarmNs)
+        {
+            Simulator::Schedule(TimeStep((m_alarmNs = timerNs) - NowNs()), &Bridge::OnAlarm, this);
         }
     }
 
-    void OnBackground()
+    // For when the MAC is in the middle of changing its queue.
+    void ServeSoon()
     {
-        Arrive();
-        AwaitBackground();
-    }
-
-    bool Stream(Leg& leg) override
-    {
-        if (m_tcp)
+        if ((!m_host.Woken().empty() || m_host.TimerNs() < m_alarmNs) && !std::exchange(m_serviceDue, true))
         {
-            leg.streamed = true;
-            m_tcp->Send(leg);
+            Simulator::ScheduleNow([this] {
+                m_serviceDue = false;
+                Serve();
+            });
         }
-        return leg.streamed;
     }
 
-    void CancelStream(Leg& leg) override
+    void OnAlarm()
     {
-        m_tcp->Cancel(leg);
+        m_alarmNs = m_alarmNs == NowNs() ? NEVER : m_alarmNs;
+        if (m_host.TimerNs() <= NowNs())
+        {
+            m_host.RunTimer();
+        }
+        Serve();
     }
 
     bool CanSend(int node, int dst) const
@@ -232,34 +262,33 @@ class Bridge final : public Traffic
         return dst == BROADCAST || AreLinked(m_stations[node].mac, m_stations[dst].mac);
     }
 
-    void Feed(int node, int category) override
+    void Feed(int node, int category)
     {
         Station& station = m_stations[node];
-        Lane& lane = station.lanes[category];
-        Frame frame;
-        while (station.present && lane.held - lane.broadcasting < (lane.failing ? 1 : station.depth) &&
-               Take(node, category, frame))
+        MacQueue& queue = station.queues[category];
+        PacketRun run;
+        while (station.present && queue.held - queue.broadcasting < (queue.failing ? 1 : station.depth) &&
+               m_host.Dequeue(node, category, 1, run))
         {
-            const Ptr<Packet> packet = frame.token ? m_tcp->TakePacket(frame.token) : NewPacket(frame, m_udp);
-            Prioritise(*packet, category);
+            const Ptr<Packet> packet = NewPacket(run, m_host.Tcp());
             const uint64_t uid = packet->GetUid();
-            station.held.emplace_hint(station.held.end(), uid, Held{frame});
-            ++lane.held;
+            station.held.emplace_hint(station.held.end(), uid, Held{run});
+            ++queue.held;
             if (station.needsIntroductions)
             {
-                IntroduceTo(station, frame.dst);
+                IntroduceTo(station, run.dst);
             }
-            const Mac48Address to =
-                frame.dst == BROADCAST ? Mac48Address::GetBroadcast() : m_stations[frame.dst].address;
-            if (CanSend(node, frame.dst))
+            const Mac48Address to = run.dst == BROADCAST ? Mac48Address::GetBroadcast() : m_stations[run.dst].address;
+            if (CanSend(node, run.dst))
             {
-                station.device->Send(packet, to, m_udp ? IPV4_PROTOCOL : RAW_PROTOCOL);
+                station.device->Send(packet, to, m_protocol);
             }
             else
             {
                 Simulator::Schedule(TimeStep(ASSOCIATION_WAIT_NS), &Bridge::GiveUp, this, node, uid, QUEUE_DROP);
             }
         }
+        ServeSoon();
     }
 
     // Only when they first talk, since all pairs would take quadratic memory.
@@ -275,19 +304,19 @@ class Bridge final : public Traffic
         }
     }
 
-    void Withdraw(int node, int category) override
+    void Withdraw(int node, int category)
     {
         Station& station = m_stations[node];
         for (auto entry = station.held.begin(); entry != station.held.end();)
         {
             const auto& [uid, held] = *entry++;
             // A packet with a place in the block-ack window must be sent, or the receiver would wait for it.
-            if (held.frame.category == category && Unwanted(held.frame) && held.mpdu && held.mpdu->IsQueued() &&
+            if (held.run.category == category && m_host.Unwanted(held.run) && held.mpdu && held.mpdu->IsQueued() &&
                 !held.mpdu->IsInFlight() && !IsAmsdu(*held.mpdu) && !(station.aggregates && held.mpdu->HasSeqNoAssigned()))
             {
-                station.lanes[category].queue->DequeueIfQueued({held.mpdu});
-                Settle(station.Release(uid)->frame, CANCELLED);
-                Departed(node, category);
+                station.queues[category].queue->DequeueIfQueued({held.mpdu});
+                m_host.Completed(station.Release(uid)->run, CANCELLED);
+                m_host.Departed(node, category);
             }
         }
         FeedSoon(node, category); // Not at once: the next packet may be about to be withdrawn too.
@@ -295,29 +324,29 @@ class Bridge final : public Traffic
 
     void FeedSoon(int node, int category)
     {
-        if (!std::exchange(m_stations[node].lanes[category].feedDue, true))
+        if (!std::exchange(m_stations[node].queues[category].feedDue, true))
         {
             Simulator::ScheduleNow([this, node, category] {
-                m_stations[node].lanes[category].feedDue = false;
+                m_stations[node].queues[category].feedDue = false;
                 Feed(node, category);
             });
         }
     }
 
-    std::vector<Frame> Unsettled() const override
+    std::vector<PacketRun> Unsettled() const override
     {
-        std::vector<Frame> frames;
+        std::vector<PacketRun> runs;
         for (const Station& station : m_stations)
         {
             for (const auto& [uid, held] : station.held)
             {
-                if (!held.frame.settled)
+                if (!held.run.settled)
                 {
-                    frames.push_back(held.frame);
+                    runs.push_back(held.run);
                 }
             }
         }
-        return frames;
+        return runs;
     }
 
     void OnEnqueue(int node, Ptr<const WifiMpdu> mpdu)
@@ -367,6 +396,14 @@ class Bridge final : public Traffic
         int64_t bytes = 0;
         std::ranges::for_each(psdu, [&](const auto& mpdu) { bytes += mpdu->GetSize(); });
         station.dataMeasured = station.ackMeasured = std::nullopt;
+        // A driver gets an aggregate's packets only while its block ack is going out.
+        const int64_t sifsNs = station.device->GetPhy()->GetSifs().GetTimeStep();
+        station.batchEndNs = psdu.GetNMpdus() > 1 ? NowNs() + airNs + sifsNs + 2000 : 0;
+        if (const Held* first = station.Find(FirstUid(**psdu.begin())))
+        {
+            const double share = vector.IsMu() ? rateBps / wholeBps() : 1;
+            m_host.UsedAirtime(node, first->run.dst, first->run.category, std::llround(share * airNs));
+        }
         for (const Ptr<WifiMpdu>& mpdu : psdu)
         {
             int64_t packetsBytes = 0;
@@ -383,12 +420,12 @@ class Bridge final : public Traffic
                 held->rateBps = rateBps;
                 held->shareDb = shareDb;
                 ++held->attempts;
-                Attempted(held->frame, rateBps);
-                if (held->frame.dst == BROADCAST)
+                m_host.Attempted(held->run, rateBps);
+                if (held->run.dst == BROADCAST)
                 {
-                    const int category = held->frame.category;
-                    ++station.lanes[category].broadcasting;
-                    Simulator::Schedule(TimeStep(airNs), &Bridge::Departed, this, node, category);
+                    const int category = held->run.category;
+                    ++station.queues[category].broadcasting;
+                    Simulator::Schedule(TimeStep(airNs), &Host::Departed, &m_host, node, category);
                     Simulator::Schedule(TimeStep(airNs + PROPAGATION_NS), &Bridge::EndBroadcast, this, node, uid);
                     FeedSoon(node, category);
                 }
@@ -398,29 +435,50 @@ class Bridge final : public Traffic
 
     void EndBroadcast(int node, uint64_t uid)
     {
-        Frame frame = m_stations[node].Release(uid)->frame;
-        --m_stations[node].lanes[frame.category].broadcasting;
-        Settle(frame, UNHEARD);
+        PacketRun run = m_stations[node].Release(uid)->run;
+        --m_stations[node].queues[run.category].broadcasting;
+        m_host.Completed(run, UNHEARD);
+        Feed(node, run.category);
     }
 
-    void OnReceive(int node, Ptr<const Packet> packet, uint16_t type, const Address& from)
+    void OnReceive(int node, Ptr<const Packet> packet, const Address& from)
     {
-        const auto sender = m_byAddress.find(Mac48Address::ConvertFrom(from));
-        if (sender == m_byAddress.end())
+        const auto found = m_byAddress.find(Mac48Address::ConvertFrom(from));
+        if (found == m_byAddress.end())
         {
             return;
         }
-        if (Held* held = m_stations[sender->second].Find(packet->GetUid()))
+        Station& sender = m_stations[found->second];
+        if (Held* held = sender.Find(packet->GetUid()))
         {
-            if (std::exchange(m_stations[sender->second].dataMeasured, node) != node)
+            if (std::exchange(sender.dataMeasured, node) != node)
             {
-                Measured(held->frame, node, m_snrMeters[node].SnrDb(sender->first) - held->shareDb, held->rateBps);
+                const double snrDb = m_snrMeters[node].SnrDb(sender.address) - held->shareDb;
+                m_host.Measured(held->run, node, snrDb, held->rateBps);
             }
-            Heard(held->frame, node, held->airNs);
+            m_host.Heard(held->run, node, held->airNs);
+            if (held->run.IsOrdered() && !std::exchange(held->handedUp, true))
+            {
+                HandUp(held->run, sender);
+            }
         }
-        if (m_tcp && type == IPV4_PROTOCOL)
+        else if (const auto late = m_reordered.extract(packet->GetUid()))
         {
-            m_tcp->Receive(node, packet);
+            HandUp(late.mapped(), sender);
+        }
+        Serve();
+    }
+
+    void HandUp(const PacketRun& run, const Station& sender)
+    {
+        m_host.HandUp(run);
+        if (const int64_t endNs = std::max(NowNs(), sender.batchEndNs); std::exchange(m_batchEndNs, endNs) != endNs)
+        {
+            Simulator::Schedule(TimeStep(endNs - NowNs()), [this] {
+                m_batchEndNs = -1;
+                m_host.EndBatch();
+                Serve();
+            });
         }
     }
 
@@ -437,24 +495,24 @@ class Bridge final : public Traffic
         {
             return;
         }
-        // It has arrived, even if the receiver still holds it back behind a gap in the block-ack window.
-        Frame& frame = held->frame;
-        Heard(frame, frame.dst, held->airNs);
-        if (std::exchange(station.ackMeasured, frame.dst) != frame.dst)
+        PacketRun& run = held->run;
+        m_host.Heard(run, run.dst, held->airNs);
+        if (run.IsOrdered() && !held->handedUp)
+        {
+            m_reordered.emplace(uid, run);
+        }
+        if (std::exchange(station.ackMeasured, run.dst) != run.dst)
         {
             // Later, because the MAC has yet to note the acknowledgement's power.
-            Simulator::ScheduleNow([this, frame, rateBps = held->rateBps] {
-                MeasuredAck(frame, m_snrMeters[frame.src].SnrDb(m_stations[frame.dst].address), rateBps);
+            Simulator::ScheduleNow([this, run, rateBps = held->rateBps] {
+                m_host.MeasuredAck(run, m_snrMeters[run.src].SnrDb(m_stations[run.dst].address), rateBps);
             });
         }
-        if (frame.token)
-        {
-            m_tcp->Learn(frame, true);
-        }
-        station.lanes[frame.category].failing = false;
-        Departed(node, frame.category);
+        m_host.Completed(run, DELIVERED);
+        m_host.Departed(node, run.category);
+        station.queues[run.category].failing = false;
         // Fed before it lets go of this packet, a plain MAC behaves just as if it had held the whole queue.
-        station.aggregates ? FeedSoon(node, frame.category) : Feed(node, frame.category);
+        station.aggregates ? FeedSoon(node, run.category) : Feed(node, run.category);
     }
 
     void OnDrop(int node, WifiMacDropReason reason, Ptr<const WifiMpdu> mpdu)
@@ -473,16 +531,12 @@ class Bridge final : public Traffic
     {
         if (std::optional<Held> held = m_stations[node].Release(uid))
         {
-            Frame& frame = held->frame;
-            const bool arrived = frame.settled;
-            m_stations[node].lanes[frame.category].failing = true;
-            Settle(frame, fate);
-            if (frame.token)
-            {
-                m_tcp->Learn(frame, arrived);
-            }
-            Departed(node, frame.category);
-            Feed(node, frame.category);
+            const int category = held->run.category;
+            m_stations[node].queues[category].failing = true;
+            m_host.Completed(held->run, fate);
+            m_host.Departed(node, category);
+            Serve();
+            Feed(node, category);
         }
     }
 
@@ -494,7 +548,7 @@ class Bridge final : public Traffic
             const Ptr<WifiMac> mac = station.mac;
             return held.mpdu && held.mpdu->GetHeader().GetAddr1() == mpdu->GetHeader().GetAddr1() &&
                    (!mac->GetQosSupported() ||
-                    mac->GetQosTxop(ACS[held.frame.category])->GetAccessStatus(0) == Txop::GRANTED);
+                    mac->GetQosTxop(ACS[held.run.category])->GetAccessStatus(0) == Txop::GRANTED);
         };
         const auto tried = std::ranges::find_if(station.held, isTried);
         if (tried == station.held.end())
@@ -505,26 +559,33 @@ class Bridge final : public Traffic
         if (reason == WifiTxTimer::WAIT_CTS) // An unanswered RTS is a failed attempt.
         {
             ++first.attempts;
-            Attempted(first.frame, 0);
+            m_host.Attempted(first.run, 0);
             if (station.aggregates)
             {
                 m_retries.at(node).OnFailure(first.mpdu);
             }
         }
-        if (Unwanted(first.frame))
+        if (m_host.Unwanted(first.run))
         {
-            Simulator::ScheduleNow(&Bridge::Withdraw, this, node, first.frame.category);
+            Simulator::ScheduleNow(&Bridge::Withdraw, this, node, first.run.category);
         }
     }
 
-    const bool m_udp;
+    IpHost& m_host;
+    const TrafficSettings m_settings;
+    const uint16_t m_protocol;
     std::vector<Station> m_stations;
     std::unordered_map<Mac48Address, int, WifiAddressHash> m_byAddress;
     std::unordered_map<int, BlockAckRetries> m_retries; // Of the nodes that aggregate.
     Association m_association;
     std::vector<EnergyMeter> m_meters;
     std::vector<SnrMeter> m_snrMeters;
-    std::unique_ptr<TcpTransport> m_tcp;
+    std::optional<Ns3Tcp> m_tcp;
+    // Packets that have been acknowledged, and that their receiver holds back behind a gap in its window. By uid.
+    std::unordered_map<uint64_t, PacketRun> m_reordered;
+    int64_t m_alarmNs = NEVER;
+    bool m_serviceDue = false;
+    int64_t m_batchEndNs = -1;
     simulator::Clock m_clock;
     bool m_started = false;
     std::pair<uint32_t, uint32_t> m_lastAirKey;
@@ -534,7 +595,7 @@ class Bridge final : public Traffic
 } // namespace
 
 uintptr_t
-Adopt(uintptr_t devices, uintptr_t traffic, const BridgeSettings& bridge, const char* pcapPath)
+Adopt(uintptr_t devices, uintptr_t host, uintptr_t traffic, const BridgeSettings& bridge, const char* pcapPath)
 {
     if (*pcapPath)
     {
@@ -544,8 +605,9 @@ Adopt(uintptr_t devices, uintptr_t traffic, const BridgeSettings& bridge, const 
         capture.SetPcapDataLinkType(WifiPhyHelper::DLT_IEEE802_11_RADIO);
         capture.EnablePcap(pcapPath, Ptr<NetDevice>(DeviceOf(devices, 0)), false, true);
     }
-    Cell* cell = new Bridge(devices, *reinterpret_cast<const TrafficSettings*>(traffic), bridge);
-    return reinterpret_cast<uintptr_t>(cell);
+    const auto& settings = *reinterpret_cast<const TrafficSettings*>(traffic);
+    Mac* mac = new Bridge(devices, *reinterpret_cast<IpHost*>(host), settings, bridge);
+    return reinterpret_cast<uintptr_t>(mac);
 }
 
 } // namespace gradwave::wifi

@@ -105,8 +105,8 @@ class BlockAckRetries
     {
         if (const Held* held = m_station.Find(uid); held && held->mpdu->IsQueued())
         {
-            m_station.mac->GetQosTxop(ACS[held->frame.category])->GetBaManager()->NotifyDiscardedMpdu(held->mpdu);
-            m_station.lanes[held->frame.category].queue->DequeueIfQueued({held->mpdu});
+            m_station.mac->GetQosTxop(ACS[held->run.category])->GetBaManager()->NotifyDiscardedMpdu(held->mpdu);
+            m_station.queues[held->run.category].queue->DequeueIfQueued({held->mpdu});
             ForEachPacket(*held->mpdu, [&](const Packet& packet) {
                 Simulator::ScheduleNow([this, each = packet.GetUid()] { m_giveUp(each); });
             });

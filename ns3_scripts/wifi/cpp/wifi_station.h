@@ -1,7 +1,7 @@
 // One of ns-3's devices, and the packets that the bridge has handed to its MAC.
 #pragma once
 
-#include "frames.h"
+#include "packet_run.h"
 
 #include "ns3/wifi-mac-queue.h"
 #include "ns3/wifi-mac.h"
@@ -17,16 +17,17 @@ using namespace ns3;
 
 struct Held
 {
-    Frame frame;
+    PacketRun run; // Of one packet.
     Ptr<const WifiMpdu> mpdu;
     uint32_t attempts = 0;
+    bool handedUp = false;
     int64_t airNs = 0; // Of its latest attempt.
     double rateBps = 0;
     double shareDb = 0; // Of the sender's power. A downlink under OFDMA divides it among the receivers.
 };
 
 // A MAC's queue for one access category.
-struct Lane
+struct MacQueue
 {
     Ptr<WifiMacQueue> queue;
     size_t held = 0;
@@ -52,18 +53,19 @@ struct Station
         {
             return std::nullopt;
         }
-        --lanes[entry.mapped().frame.category].held;
+        --queues[entry.mapped().run.category].held;
         return std::move(entry.mapped());
     }
 
     Ptr<WifiNetDevice> device;
     Ptr<WifiMac> mac;
-    std::array<Lane, CATEGORIES> lanes;
+    std::array<MacQueue, CATEGORIES> queues;
     Mac48Address address;
     bool aggregates = false;
-    size_t depth = 1;              // The most packets to have in a lane. The FIFO holds the rest.
+    size_t depth = 1;              // The most packets to have in a queue. The host holds the rest.
     std::map<uint64_t, Held> held; // By the packet's uid.
     bool present = true;
+    int64_t batchEndNs = 0; // When the receiver of its last transmission has passed all of that up.
     bool needsIntroductions = false;
     // The receivers for which the SNR of its last transmission, and of the acknowledgement, was last taken.
     std::optional<int> dataMeasured;

@@ -1,10 +1,7 @@
-// Messages over ns-3's TCP.
-//
-// Segments join their node's FIFO, so they queue, contend and are counted as all other packets are.
-// One connection carries all messages from one node to another, in order.
+// Messages over ns-3's TCP, in place of the host's own. Its segments go through the host as all other packets do.
 #pragma once
 
-#include "byte_stream.h"
+#include "tcp_buffer.h"
 #include "wifi_tcp_host.h"
 
 #include "ns3/simulator.h"
@@ -15,74 +12,73 @@ namespace gradwave::wifi
 {
 using namespace ns3;
 
-class TcpTransport
+class Ns3Tcp final : public Transport
 {
   public:
-    TcpTransport(Traffic& traffic, int nodes)
-        : m_traffic(traffic)
+    // `serve` has the bridge do what the host wishes for.
+    Ns3Tcp(IpHost& host, int nodes, std::function<void()> serve)
+        : m_host(host),
+          m_serve(std::move(serve))
     {
         for (int node = 0; node < nodes; ++node)
         {
             m_hosts.emplace_back(node,
-                                 [this, node](Ptr<Packet> segment, const Ipv4Header& ip) { Emit(node, segment, ip); });
+                                 [this, node](Ptr<Packet> segment, const Ipv4Header&) { Emit(node, segment); });
         }
     }
 
-    void Send(Leg& leg)
+    void Send(Transfer& transfer) override
     {
-        Connection& connection = Connect(leg.src, leg.dst, leg.category);
-        connection.category = leg.category;
-        connection.stream.Add(leg);
+        m_answersHost = true;
+        Connection& connection = Connect(transfer.src, transfer.dst, transfer.category);
+        connection.forth.category = connection.back.category = transfer.category;
+        connection.stream.Add(transfer);
         Write(connection.port);
+        m_answersHost = false;
     }
 
-    void Cancel(Leg& leg)
+    void Cancel(Transfer& transfer) override
     {
-        Connection& connection = m_connections.at(m_ports.at({leg.src, leg.dst}));
-        connection.stream.Cancel(leg);
-        Simulator::ScheduleNow(&TcpTransport::Write, this, connection.port);
+        Connection& connection = m_connections.at(m_ports.at({transfer.src, transfer.dst}));
+        connection.stream.Cancel(transfer);
+        Simulator::ScheduleNow(&Ns3Tcp::Write, this, connection.port);
     }
 
-    Ptr<Packet> TakePacket(int64_t token)
+    void Receive(const PacketRun& run) override
     {
-        return m_packets.extract(token).mapped();
-    }
-
-    void Receive(int node, Ptr<const Packet> packet)
-    {
-        Ipv4Header ip;
-        packet->PeekHeader(ip);
-        if (ip.GetProtocol() != TCP)
+        if (Connection* connection = Find(run.owner); connection && run.to == connection->dst)
         {
-            return;
+            connection->stream.NoteArrival();
         }
-        const Ptr<Packet> segment = packet->Copy();
-        segment->RemoveAtStart(ip.GetSerializedSize());
-        if (ip.GetDestination() != Ipv4Address(SERVER_IP + node))
+        for (int64_t index = run.index; index < run.index + run.packets; ++index)
         {
-            return Emit(node, segment, ip); // An access point relays it.
+            // Later, because the MAC is in the middle of receiving.
+            Simulator::ScheduleNow(&Ns3Tcp::Deliver, this, index, run.from, run.to);
         }
-        // Later, because the MAC is in the middle of receiving.
-        Simulator::ScheduleNow([this, node, segment, ip] {
-            TcpBytes tcp;
-            segment->PeekHeader(tcp);
-            const Connection* connection = Find(tcp.SourcePort());
-            const Ptr<Socket> socket = !connection               ? nullptr
-                                       : node == connection->src ? connection->sender
-                                                                 : connection->receiver;
-            m_hosts[node].Receive(segment, ip, tcp, socket);
-        });
     }
 
-    // The MAC is done with one of its packets.
-    void Learn(const Frame& frame, bool arrived)
+    void Lose(const PacketRun& run, bool byMac) override
     {
-        Connection* connection = Find(frame.token & UINT16_MAX);
-        if (connection && frame.to == connection->dst && (!arrived || frame.dst == frame.to) &&
-            connection->stream.IsHopeless(arrived))
+        for (int64_t index = run.index; index < run.index + run.packets; ++index)
         {
-            Cut(connection->port);
+            m_segments.erase(index);
         }
+        Connection* connection = Find(run.owner);
+        if (byMac && connection && run.to == connection->dst && connection->stream.IsHopeless(run.packets))
+        {
+            Simulator::ScheduleNow(&Ns3Tcp::Cut, this, connection->port);
+        }
+    }
+
+    Transfer* TransferOf(const PacketRun& run) override
+    {
+        const Connection* connection = Find(run.owner);
+        return connection ? connection->stream.TransferOf(run) : nullptr;
+    }
+
+    void WriteHeader(const PacketRun& run, std::span<uint8_t> header) override
+    {
+        std::ranges::copy(m_segments.at(run.index).header.Bytes(header.size()), header.begin());
     }
 
   private:
@@ -94,12 +90,43 @@ class TcpTransport
         int src;
         int dst;
         Ptr<Socket> sender;
-        ByteStream stream;
-        int category = BEST_EFFORT; // Of its latest message. Its ACKs have it too.
-        Ptr<Socket> receiver;       // Null until the handshake is over.
+        simulator::SendBuffer buffer;
+        MessageStream stream;
+        PacketRun forth; // Addressed to the receiver.
+        PacketRun back;
+        Ptr<Socket> receiver; // Null until the handshake is over.
         bool open = false;
         bool synSent = false;
     };
+
+    struct Segment
+    {
+        TcpBytes header;
+        uint32_t payloadBytes;
+    };
+
+    void Conclude()
+    {
+        if (!m_answersHost)
+        {
+            m_host.Conclude();
+            m_serve();
+        }
+    }
+
+    void Deliver(int64_t index, int from, int to)
+    {
+        const auto [tcp, payloadBytes] = m_segments.extract(index).mapped();
+        const Ptr<Packet> segment = Create<Packet>(payloadBytes);
+        segment->AddHeader(tcp);
+        const Connection* connection = Find(tcp.SourcePort());
+        const Ptr<Socket> socket = !connection             ? nullptr
+                                   : to == connection->src ? connection->sender
+                                                           : connection->receiver;
+        const Ipv4Header ip =
+            IpHeader(Ipv4Address(SERVER_IP + from), Ipv4Address(SERVER_IP + to), TCP, segment->GetSize());
+        m_hosts[to].Receive(segment, ip, tcp, socket);
+    }
 
     Connection* Find(uint16_t port)
     {
@@ -127,11 +154,20 @@ class TcpTransport
             }
         }
         const uint16_t port = m_ports[{src, dst}] = m_lastPort;
-        Connection& connection =
-            m_connections.emplace(port, Connection{port, src, dst, sender, ByteStream(m_traffic), category})
-                .first->second;
+        Connection opening{port,
+                           src,
+                           dst,
+                           sender,
+                           simulator::SendBuffer(sender),
+                           MessageStream(m_host),
+                           m_host.Address(Origin::TCP, src, dst),
+                           m_host.Address(Origin::TCP, dst, src)};
+        Connection& connection = m_connections.emplace(port, std::move(opening)).first->second;
+        connection.forth.owner = connection.back.owner = port;
+        connection.forth.category = category;
+        Stagger(sender, port);
         const Callback<void, Ptr<Socket>> cut(
-            [this, port](Ptr<Socket>) { Simulator::ScheduleNow(&TcpTransport::Cut, this, port); });
+            [this, port](Ptr<Socket>) { Simulator::ScheduleNow(&Ns3Tcp::Cut, this, port); });
         listener->SetAcceptCallback(
             MakeNullCallback<bool, Ptr<Socket>, const Address&>(), [this, port](Ptr<Socket> receiver, const Address&) {
                 if (Connection* accepted = Find(port))
@@ -150,7 +186,7 @@ class TcpTransport
                 }
             },
             cut);
-        sender->TraceConnectWithoutContext("RTO", MakeCallback(&TcpTransport::OnTimerChange, this, port));
+        sender->TraceConnectWithoutContext("RTO", MakeCallback(&Ns3Tcp::OnTimerChange, this, port));
         sender->SetCloseCallbacks(cut, cut);
         sender->SetSendCallback([this, port](Ptr<Socket>, uint32_t) { Write(port); });
         sender->Connect(InetSocketAddress(Ipv4Address(SERVER_IP + dst), port));
@@ -163,7 +199,7 @@ class TcpTransport
         const Connection* connection = Find(port);
         if (connection && connection->open && now == Min(before * 2, Seconds(60)))
         {
-            m_traffic.TimedOut(connection->src, connection->dst);
+            m_host.TimedOut(connection->src, connection->dst);
         }
     }
 
@@ -174,7 +210,7 @@ class TcpTransport
         {
             return;
         }
-        if (const int64_t bytes = connection->stream.Write(connection->sender->GetTxAvailable()))
+        if (const int64_t bytes = connection->stream.Write(connection->buffer.RoomBytes()))
         {
             connection->sender->Send(Create<Packet>(bytes));
         }
@@ -185,11 +221,12 @@ class TcpTransport
         Connection* connection = Find(port);
         while (const Ptr<Packet> packet = connection ? receiver->Recv() : nullptr)
         {
-            connection->stream.Receive(packet->GetSize());
+            connection->stream.ReceiveUpTo(connection->stream.Bytes().Received() + packet->GetSize());
         }
+        Conclude();
     }
 
-    void Emit(int node, Ptr<const Packet> segment, const Ipv4Header& ip)
+    void Emit(int node, Ptr<const Packet> segment)
     {
         TcpBytes tcp;
         segment->PeekHeader(tcp);
@@ -198,31 +235,39 @@ class TcpTransport
         {
             return; // The sockets of a connection that was cut go unheard.
         }
-        Frame frame{.src = node,
-                    .to = static_cast<int>(ip.GetDestination().Get() - SERVER_IP),
-                    .category = connection->category,
-                    .bytes = segment->GetSize() - tcp.GetSerializedSize(),
-                    .token = (++m_tokens << 16) | connection->port};
-        if (frame.bytes > 0)
+        PacketRun run = node == connection->src ? connection->forth : connection->back;
+        run.headerBytes = IP_HEADER_BYTES + tcp.GetSerializedSize();
+        run.bytes = run.packetBytes = segment->GetSize() - tcp.GetSerializedSize();
+        run.index = m_emitted++;
+        m_segments.emplace(run.index, Segment{tcp, static_cast<uint32_t>(run.bytes)});
+        if (MessageStream& stream = connection->stream; run.bytes > 0)
         {
             // Sequence numbers start at 1, and wrap.
-            ByteStream& stream = connection->stream;
-            const uint32_t ahead = tcp.Sequence() - 1 - static_cast<uint32_t>(stream.Emitted());
-            frame.leg = stream.Emit(stream.Emitted() + static_cast<int32_t>(ahead), frame.bytes);
-            if (stream.HasNext())
+            const int64_t sent = stream.Bytes().Sent();
+            run.offset = sent + static_cast<int32_t>(tcp.Sequence() - 1 - static_cast<uint32_t>(sent));
+            stream.Transmit(run);
+            if (stream.Bytes().Next())
             {
-                Simulator::ScheduleNow(&TcpTransport::Write, this, connection->port);
+                Simulator::ScheduleNow(&Ns3Tcp::Write, this, connection->port);
             }
         }
-        else if (tcp.Flags() == TcpHeader::SYN && node == connection->src && std::exchange(connection->synSent, true))
+        else
         {
-            m_traffic.TimedOut(connection->src, connection->dst);
+            if (tcp.Flags() == TcpHeader::SYN && node == connection->src && std::exchange(connection->synSent, true))
+            {
+                m_host.TimedOut(connection->src, connection->dst);
+            }
+            m_host.Transmit(run);
         }
-        // The bridge knows a packet by its uid, which all segments cut from one write would share.
-        const Ptr<Packet> fresh = m_packets[frame.token] = Create<Packet>(frame.bytes);
-        fresh->AddHeader(tcp);
-        fresh->AddHeader(ip);
-        m_traffic.OfferPacket(frame);
+        Conclude();
+    }
+
+    // No two hosts' timers are in step. If they were, the SYNs of a crowd would collide again and again.
+    static void Stagger(Ptr<Socket> sender, uint16_t port)
+    {
+        TimeValue timeout;
+        sender->GetAttribute("ConnTimeout", timeout);
+        sender->SetAttribute("ConnTimeout", TimeValue(timeout.Get() * (1 + Draws(0, port).Uniform() / 16)));
     }
 
     // Its messages are lost. The next one opens a new connection.
@@ -232,18 +277,21 @@ class TcpTransport
         {
             m_ports.erase({entry.mapped().src, entry.mapped().dst});
             entry.mapped().stream.Cut();
+            Conclude();
         }
     }
 
     static constexpr uint16_t FIRST_PORT = 10000;
 
-    Traffic& m_traffic;
+    IpHost& m_host;
+    std::function<void()> m_serve;
+    bool m_answersHost = false;
     std::vector<TcpHost> m_hosts;
     std::map<std::pair<int, int>, uint16_t> m_ports;
     std::unordered_map<uint16_t, Connection> m_connections;
-    std::unordered_map<int64_t, Ptr<Packet>> m_packets; // Those in a FIFO, by token.
+    std::unordered_map<int64_t, Segment> m_segments; // Those on their way, by the index of their run.
     uint16_t m_lastPort = FIRST_PORT - 1;
-    int64_t m_tokens = 0;
+    int64_t m_emitted = 0;
 };
 
 } // namespace gradwave::wifi

@@ -17,68 +17,6 @@ namespace gradwave::wifi
 {
 using namespace ns3;
 
-// A TCP header that is kept as its bytes. Reading ns-3's own builds an object for each option.
-class TcpBytes final : public Header
-{
-  public:
-    uint16_t SourcePort() const
-    {
-        return Number(0, 2);
-    }
-
-    uint32_t Sequence() const
-    {
-        return Number(4, 4);
-    }
-
-    uint8_t Flags() const
-    {
-        return Number(13, 1);
-    }
-
-    uint32_t GetSerializedSize() const override
-    {
-        return 4 * (Number(12, 1) >> 4);
-    }
-
-    void Serialize(Buffer::Iterator at) const override
-    {
-        at.Write(m_bytes.data(), GetSerializedSize());
-    }
-
-    uint32_t Deserialize(Buffer::Iterator at) override
-    {
-        at.Read(m_bytes.data(), FIXED_BYTES);
-        at.Read(m_bytes.data() + FIXED_BYTES, GetSerializedSize() - FIXED_BYTES);
-        return GetSerializedSize();
-    }
-
-    // To a packet's metadata, which a user's scenario may turn on, it is ns-3's header.
-    TypeId GetInstanceTypeId() const override
-    {
-        return TcpHeader::GetTypeId();
-    }
-
-    void Print(std::ostream&) const override
-    {
-    }
-
-  private:
-    static constexpr uint32_t FIXED_BYTES = 20;
-
-    uint32_t Number(int first, int count) const
-    {
-        uint32_t number = 0;
-        for (int at = first; at < first + count; ++at)
-        {
-            number = number << 8 | m_bytes[at];
-        }
-        return number;
-    }
-
-    std::array<uint8_t, 60> m_bytes;
-};
-
 class TcpHost
 {
   public:

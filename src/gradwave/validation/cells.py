@@ -15,6 +15,7 @@ def plain_cell(**network: Any) -> dict[str, Any]:
         "rate_control": "constant",
         "transport": "raw",
         "packet_bytes": 1250,
+        "queue": "fifo",
         "aggregate_bytes": 65535,
         "amsdu_bytes": 0,
         "guard_interval_s": 800e-9,
