@@ -189,8 +189,9 @@ struct IpPacket
     int headerBytes; // Of IP and the transport. The books, and a station's cap, count only the rest.
     int64_t flow;    // A hash of its protocol and ports.
     Category category;
+    bool blocks; // Its socket waits until it is released, so its own node's queues never drop it.
 
-    GRADWAVE_RECORD(IpPacket, id, src, dst, bytes, headerBytes, flow, category)
+    GRADWAVE_RECORD(IpPacket, id, src, dst, bytes, headerBytes, flow, category, blocks)
 };
 
 // Each such packet is released once, and is either delivered or dropped once.

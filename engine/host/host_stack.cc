@@ -204,6 +204,7 @@ HostStack::Inject(const IpPacket& packet)
     run.category = packet.category;
     run.bytes = run.packetBytes = packet.bytes - packet.headerBytes;
     run.headerBytes = packet.headerBytes;
+    run.blocks = packet.blocks;
     run.owner = packet.flow;
     run.index = packet.id;
     run.offset = packet.id * run.bytes; // So that packets of one size and flow, numbered in a row, make one run.
@@ -395,6 +396,7 @@ HostStack::LeaveOutWire(PacketRun& run)
         return m_transfers.FinishIfDone(*run.transfer, m_nowNs);
     }
     run.wired = false;
+    run.blocks &= run.from != SERVER || !run.IsOrdered(); // The access point cannot hold the server's sockets back.
     if (run.transfer)
     {
         run.transfer->Move(run.packets, -run.packets, m_nowNs);

@@ -57,6 +57,7 @@ LinuxTcp::Connect(const Transfer& transfer)
                           .sender = tcp::Sender(m_segmentBytes, shift),
                           .lateness = MOST_LATENESS * m_draws.Uniform()};
     connection.forth.owner = connection.back.owner = connection.id;
+    connection.forth.blocks = connection.back.blocks = true; // Small queues keep them few.
     return *m_connections.emplace_back(std::make_unique<Connection>(std::move(connection)));
 }
 
@@ -319,13 +320,14 @@ LinuxTcp::Expire(Connection& connection, int64_t nowNs)
     const Alarm alarm = connection.open               ? connection.sender.Expire(nowNs)
                         : connection.syns < MOST_SYNS ? Alarm::TIMEOUT
                                                       : Alarm::GIVE_UP;
-    if (alarm == Alarm::TIMEOUT)
+    // A timeout for a packet that has not even left is soon undone, and not worth a word to the user.
+    if (alarm == Alarm::TIMEOUT && !(connection.open ? connection.sender.HoldsOldest() : connection.synInHost))
     {
         m_host.TimedOut(connection.forth.from, connection.forth.to);
-        if (!connection.open)
-        {
-            SendSyn(connection, nowNs);
-        }
+    }
+    if (alarm == Alarm::TIMEOUT && !connection.open)
+    {
+        SendSyn(connection, nowNs);
     }
     return alarm != Alarm::GIVE_UP;
 }

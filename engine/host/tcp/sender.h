@@ -56,6 +56,12 @@ class Sender
         return m_board.Acked();
     }
 
+    // Whether the oldest segment without an ACK is still in the host. There must be one.
+    bool HoldsOldest() const
+    {
+        return m_board.IsInHost(m_board.Acked());
+    }
+
     const Window& CongestionWindow() const
     {
         return m_window;

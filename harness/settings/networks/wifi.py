@@ -32,7 +32,7 @@ from gradwave.harness.settings.networks.wifi_parts import (
 )
 from gradwave.harness.settings.networks.wifi_radio import RADIO_KEYS, RadioSettings
 from gradwave.harness.settings.networks.wifi_radio import RETRY_LIMIT as RETRY_LIMIT
-from gradwave.harness.settings.workers import WorkerSettings
+from gradwave.harness.settings.workers import WorkersSettings
 from gradwave.harness.support.errors import InputError
 from gradwave.harness.usercode.references import Reference
 
@@ -203,7 +203,7 @@ class WifiSettings(RadioSettings):
         powers_dbm = [_TX_POWER_DBM, *per_worker(self.tx_power_dbm, workers)][-workers - 1 :]
         return powers_dbm + [_TX_POWER_DBM] * (nodes - len(powers_dbm))
 
-    def station_caps_bps(self, workers: WorkerSettings) -> list[float | None]:
+    def station_caps_bps(self, workers: WorkersSettings) -> list[float | None]:
         if self.station_cap_bps is None:
             return workers.station_caps_bps
         return [*per_worker(self.station_cap_bps, workers.count)]
