@@ -278,7 +278,7 @@ HostStack::Lose(const PacketRun& run, Fate fate, bool byMac)
 void
 HostStack::Repair(const PacketRun& run)
 {
-    constexpr int PROMPT_REPAIRS = 300;
+    constexpr int PROMPT_REPAIRS = 3;
     constexpr double LONGEST_PAUSE_NS = 100e6;
     Transfer& transfer = *run.transfer;
     if (m_settings.onLoss == DELIVER_PARTIAL && transfer.purpose == UPDATE && transfer.dst != BROADCAST)
