@@ -1,7 +1,6 @@
 """What several test files need."""
 
 import functools
-import importlib.util
 import io
 import os
 import runpy
@@ -14,14 +13,14 @@ import pytest
 
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
-from gradwave.harness.support.platforms import missing_ns3
+from gradwave.harness.support.platforms import has_ns3, missing_ns3
 from gradwave.runs import simulation
 from gradwave.store.parts import read_part
 from gradwave.validation.cells import plain_cell
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
-HAS_NS3 = importlib.util.find_spec("ns") is not None
+HAS_NS3 = has_ns3()
 needs_ns3 = pytest.mark.skipif(not HAS_NS3, reason="needs ns-3")
 
 

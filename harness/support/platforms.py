@@ -1,5 +1,6 @@
 """Which machines can have ns-3, as pyproject.toml declares, and what to tell the users of the others."""
 
+import importlib.util
 import platform
 import sys
 
@@ -15,6 +16,10 @@ class UnavailableError(GradwaveError):
 
 def describe() -> str:
     return f"Python {sys.version_info[0]}.{sys.version_info[1]} on {platform.system()}, {platform.machine()}"
+
+
+def has_ns3() -> bool:
+    return importlib.util.find_spec("ns") is not None
 
 
 def missing_ns3() -> GradwaveError:

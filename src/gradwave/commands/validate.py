@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ from gradwave.validation.check import Check
 _LEGEND = {
     "interval": "interval: the error's 99% confidence interval, corrected for the number of comparisons.",
     "within noise": "within noise: the error is above what is allowed, but its interval holds zero.",
-    "shown": "shown: the formula is known to fail here.",
+    "shown": "shown: the formula is known to fail here, or the device and the room decide the measurement.",
 }
 
 
@@ -26,11 +27,19 @@ def validate(
     ] = None,
     overrides: Overrides = None,
     quick: Annotated[bool, typer.Option("--quick", help="A sample of the checks, or smaller messages.")] = False,
+    hardware: Annotated[bool, typer.Option("--hardware", help="Only the checks against real hardware.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Draw simulated against measured hardware.")
+    ] = None,
     jobs: Jobs = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Check the simulation against theory and the engines against each other, or the fast engine on your own cell."""
+    """Check the simulation against hardware, theory and ns-3, or the fast engine on your own cell."""
+    if plot and not plot.absolute().parent.is_dir():
+        raise InputError(f"--plot: there is no folder {plot.parent}; make it, or name another file")
     if experiment is not None:
+        if hardware or plot:
+            raise InputError(f"{'--hardware' if hardware else '--plot'}: is not about an experiment; leave one out")
         from gradwave.experiment.points import read_experiment
 
         checked = read_experiment(experiment, overrides or ())
@@ -45,15 +54,18 @@ def validate(
         cellular,
         fading,
         lte,
+        picture,
         wifi_access,
         wifi_aggregates,
         wifi_engines,
+        wifi_hardware,
         wifi_radio,
         wifi_theory,
     )
 
     checks: list[Check] = []
     stages = {
+        "Wi-Fi against real hardware": wifi_hardware,
         "802.11a, b and g against theory": wifi_theory,
         "802.11n, ac and ax against theory and ns-3's examples": wifi_aggregates,
         "802.11ax under p-persistence and OFDMA": wifi_access,
@@ -63,9 +75,12 @@ def validate(
         "Cellular against theory": cellular,
         "Cellular against ns-3's LTE": lte,
     }
+    stages = dict(itertools.islice(stages.items(), 1 if hardware else None))
     for number, (title, stage) in enumerate(stages.items(), 1):
         print(f"[{number}/{len(stages)}] {title}", file=sys.stderr)
         checks += stage.measure(quick, jobs)
+        if plot and stage is wifi_hardware:
+            picture.draw(checks, plot)
     report(checks, as_json)
 
 
@@ -85,13 +100,15 @@ def _as_json(checks: list[Check]) -> str:
 
 def _as_text(checks: list[Check]) -> str:
     width = max(len(check.case) for check in checks)
-    lines = [f"  {'':{width}} {'measured':>10} {'expected':>10} {'error':>8} {'interval':>8} {'allowed':>7}  verdict"]
+    lines = [f"  {'':{width}} {'simulated':>10} {'expected':>10} {'error':>8} {'interval':>8} {'allowed':>11}  verdict"]
     for group, members in itertools.groupby(checks, key=lambda check: check.group):
         lines += ["", group]
         for check in members:
             noise = "" if check.noise is None else f"+-{check.noise:.1%}"
             allowed = "" if check.tolerance is None else f"{check.tolerance:.1%}"
-            numbers = f"{check.measured:10.4g} {check.expected:10.4g} {check.error:+8.2%} {noise:>8} {allowed:>7}"
+            if check.tolerance_below:
+                allowed = f"-{check.tolerance_below:.0%}, +{check.tolerance:.0%}"
+            numbers = f"{check.measured:10.4g} {check.expected:10.4g} {check.error:+8.2%} {noise:>8} {allowed:>11}"
             lines.append(f"  {check.case:{width}} {numbers}  {check.verdict}")
     verdicts = {check.verdict for check in checks}
     legend = [text for word, text in _LEGEND.items() if word == "interval" or word in verdicts]

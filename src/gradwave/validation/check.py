@@ -13,11 +13,12 @@ class Check:
     Attributes:
         group: What is held against what, such as "ns-3 against Bianchi".
         case: The settings and the quantity, with its unit.
-        tolerance: The largest relative error that passes. None marks a case that is shown because the
-            formula is known to fail there; it is never a miss.
+        tolerance: The largest relative error that passes. None marks a case that is only shown, because the
+            reference does not apply there; it is never a miss.
         noise: The half-width of the measurement's interval, relative to `expected`, where there is one.
         noise_limit: If above zero, a larger error passes too, provided that the interval holds `expected`
             and its half-width is at most this.
+        tolerance_below: Where a value that is too low has a tolerance of its own.
 
     >>> Check("", "", measured=1.02, expected=1, tolerance=0.01, noise=0.03, noise_limit=0.05).verdict
     'within noise'
@@ -30,6 +31,7 @@ class Check:
     tolerance: float | None
     noise: float | None = None
     noise_limit: float = 0.0
+    tolerance_below: float | None = None
 
     @property
     def error(self) -> float:
@@ -39,6 +41,6 @@ class Check:
     def verdict(self) -> str:
         if self.tolerance is None:
             return "shown"
-        if abs(self.error) <= self.tolerance:
+        if -(self.tolerance_below or self.tolerance) <= self.error <= self.tolerance:
             return "pass"
         return "within noise" if abs(self.error) <= (self.noise or 0) <= self.noise_limit else "miss"
