@@ -30,7 +30,8 @@ COPY harness harness
 COPY ns3_scripts ns3_scripts
 COPY training training
 COPY src src
-# The doctor compiles every network into the cache. Data sets are downloaded there too, so that part is a volume.
+# pip compiles the engine, and the doctor the bridges to ns-3, into the cache.
+# Data sets are downloaded there too, so that part is a volume.
 RUN pip install --constraint constraints.txt '.[cluster]' \
     && gradwave doctor \
     && ln -s /data /opt/gradwave/cache/data \
