@@ -27,11 +27,14 @@ class Association
         {
             return;
         }
-        // Stations that are hidden from each other would collide, and all ask again after the same time, for ever.
-        TimeValue timeout;
-        station->GetAttribute("AssocRequestTimeout", timeout);
-        const Time stagger = MilliSeconds(5 * (m_members.size() % 100));
-        station->SetAttribute("AssocRequestTimeout", TimeValue(timeout.Get() + stagger));
+        // Real stations join one at a time. Joining all at once, they would collide and leave rate control with a poor
+        // first SNR; and those hidden from each other would all ask again after the same time, for ever.
+        for (const char* name : {"WaitBeaconTimeout", "AssocRequestTimeout"})
+        {
+            TimeValue timeout;
+            station->GetAttribute(name, timeout);
+            station->SetAttribute(name, TimeValue(timeout.Get() + MilliSeconds(5 * (m_members.size() % 100))));
+        }
         if (std::ranges::none_of(m_members, [&](const auto& entry) { return entry.second.accessPoint == accessPoint; }))
         {
             accessPoint->TraceConnectWithoutContext("DroppedMpdu", MakeCallback(&Association::OnDrop, this));

@@ -71,16 +71,18 @@ def check(network, repetition):
 
     # 16 dBm, less the first metre's loss and 30 dB a decade, against the threshold of -82 dBm.
     range_m = 10 ** ((98 - (40.05 if standard in ("802.11b", "802.11g") else 46.68)) / 30)
+    fades = network["nakagami_m"] is not None
     for worker in workers:
         in_range = math.dist(positions[0], positions[worker]) < range_m
         hidden = any(math.dist(positions[end], other) > range_m for end in (0, worker) for other in positions)
         truths = {
             "Out of reach": not in_range,
             "Too weak for this rate": in_range and network.get("rate_bps", 0) > rates_bps[0],
-            "Deep fades": network["nakagami_m"] is not None,
+            "Deep fades": fades,
             "Hidden terminals": hidden,
             "Rate control has not converged": network["rate_control"] in ("minstrel", "thompson"),
-            "Never associated": not in_range,
+            # At the edge of range, fades take most frames, and so may take every handshake.
+            "Never associated": math.dist(positions[0], positions[worker]) > range_m * (0.8 if fades else 1),
             "TCP timeouts": network["transport"] == "tcp",
             "Waiting for TCP": network["transport"] == "tcp",
             "Packets lost": True,

@@ -174,6 +174,29 @@ def test_with_ldpc_the_highest_rate_works_at_30_db(engine):
 
 
 @both_engines
+def test_hidden_workers_start_at_the_rate_that_their_snr_allows(engine):
+    ring = {"layout": "ring", "radius_m": 30, "rate_control": "ideal"}
+    with cell(16, engine=engine, standard="802.11n", **ring, **AP) as wifi:
+        for worker in range(1, 17):
+            upload(wifi, [worker], 1000)
+        assert {wifi.link(0, worker).rate_bps for worker in range(1, 17)} == {52e6}  # MCS 5, at 19 dB.
+
+
+@both_engines
+def test_a_reply_to_a_message_in_the_midst_of_an_aggregate_backs_off(engine):
+    waits_ns = set()
+    with cell(engine=engine, standard="802.11n") as wifi:
+        for id in range(0, 300, 3):
+            for early in (id, id + 1):
+                wifi.send(Transfer(early, 0, (1,), 500))
+            until(wifi, wifi.now_ns + S, enough=1)
+            wifi.send(Transfer(id + 2, 1, (0,), 500))
+            (reply,) = [outcome for outcome in until(wifi, wifi.now_ns + 10 * MS) if outcome.dst == 0]
+            waits_ns.add(reply.queue_ns + reply.contention_ns)
+    assert len(waits_ns) >= 15
+
+
+@both_engines
 def test_a_worker_that_cannot_associate_takes_no_airtime(engine):
     with cell(2, engine=engine, standard="802.11g", positions_m=[[0, 0], [300, 0], [5, 0]], **AP) as wifi:
         wifi.send(Transfer(0, 0, (1, 2), 20_000, "model"))
