@@ -1,9 +1,13 @@
 // Channel access by DCF and EDCA. It jumps from one frame to the next, and touches only those who are counting down.
+//
+// In a crowd (see medium.h), only the few with the shortest backoffs count their own slots. The rest doze: they count
+// at the mean pace of those few, until their turn is near.
 #pragma once
 
 #include "host/packet_run.h"
 #include "medium.h"
 
+#include <queue>
 #include <utility>
 
 namespace gradwave::fast
@@ -55,6 +59,12 @@ struct Edcaf
         failures = failures < retryLimit ? failures + 1 : 0;
     }
 
+    // EDCA also counts the slot in which another began. So does persistence, for which it was a lost trial.
+    bool CountsBusySlot() const
+    {
+        return edca || memoryless;
+    }
+
     int64_t DrawBackoff()
     {
         const int64_t doubled = (int64_t{minWindow + 1} << std::min(failures, 20)) - 1;
@@ -85,7 +95,10 @@ struct Edcaf
     int64_t slots = 0;
     bool wants = false; // It has something to send.
     bool counting = false;
+    bool mayDoze = true; // A node that most frames are for is no typical bystander.
+    bool dozes = false;
     bool granted = false;
+    bool bystander = false; // It was counting already when the last frame began.
 };
 
 class ChannelAccess
@@ -97,7 +110,7 @@ class ChannelAccess
         int64_t startNs;
     };
 
-    ChannelAccess(const Medium& medium, int64_t slotNs)
+    ChannelAccess(Medium& medium, int64_t slotNs)
         : m_medium(medium),
           m_slotNs(slotNs),
           m_slotsPerNs(1.0 / slotNs)
@@ -115,6 +128,7 @@ class ChannelAccess
     {
         if (!std::exchange(m_known, true))
         {
+            Wake();
             m_nextNs = NEVER;
             for (const Edcaf* edcaf : m_counting)
             {
@@ -132,6 +146,12 @@ class ChannelAccess
         {
             return;
         }
+        if (edcaf.dozes)
+        {
+            edcaf.wants = true;
+            return;
+        }
+        Enlist(edcaf);
         CountDown(edcaf, nowNs);
         if (edcaf.slots == 0 && m_medium.IsBusy(edcaf.node, nowNs))
         {
@@ -160,6 +180,10 @@ class ChannelAccess
     const std::vector<Winner>& Grant(int64_t sensedNs)
     {
         m_winners.clear();
+        if (!m_dozing.empty())
+        {
+            Pace(sensedNs);
+        }
         size_t kept = 0;
         for (Edcaf* edcaf : m_counting)
         {
@@ -174,11 +198,18 @@ class ChannelAccess
             {
                 CountDown(*edcaf, sensedNs);
             }
-            edcaf->counting = edcaf->wants || edcaf->slots > 0;
+            edcaf->counting = (edcaf->wants || edcaf->slots > 0) && !(m_medium.IsCrowd() && Doze(*edcaf));
+            edcaf->bystander = edcaf->counting;
+            if (!edcaf->counting)
+            {
+                m_medium.Unwatch(edcaf->node);
+            }
             m_counting[kept] = edcaf;
             kept += edcaf->counting;
         }
         m_counting.resize(kept);
+        m_grantedNs = sensedNs;
+        Wake();
         m_known = false;
         return m_winners;
     }
@@ -205,15 +236,18 @@ class ChannelAccess
         return std::max(edcaf.fromNs, OpenNs(edcaf)) + edcaf.slots * m_slotNs;
     }
 
+    int64_t SlotsSince(int64_t fromNs, const Edcaf& edcaf, int64_t nowNs) const
+    {
+        return fromNs > nowNs ? 0
+                              : static_cast<int64_t>((nowNs - fromNs + 0.5) * m_slotsPerNs) + edcaf.CountsBusySlot();
+    }
+
     // This does not change when it would send on an idle medium.
     void CountDown(Edcaf& edcaf, int64_t nowNs) const
     {
-        const int64_t fromNs = std::max(edcaf.fromNs, OpenNs(edcaf));
-        if (fromNs <= nowNs)
+        if (const int64_t fromNs = std::max(edcaf.fromNs, OpenNs(edcaf)); fromNs <= nowNs)
         {
-            // EDCA also counts the slot in which another began. So does persistence, for which it was a lost trial.
-            const auto idle = static_cast<int64_t>((nowNs - fromNs + 0.5) * m_slotsPerNs);
-            const int64_t spent = std::min(edcaf.slots, idle + (edcaf.edca || edcaf.memoryless));
+            const int64_t spent = std::min(edcaf.slots, SlotsSince(fromNs, edcaf, nowNs));
             edcaf.slots -= spent;
             edcaf.fromNs = fromNs + spent * m_slotNs;
         }
@@ -239,16 +273,95 @@ class ChannelAccess
         if (!std::exchange(edcaf.counting, true))
         {
             m_counting.push_back(&edcaf);
+            m_medium.Watch(edcaf.node);
         }
     }
 
-    const Medium& m_medium;
+    // Whether it counts as those who doze do.
+    bool IsUsual(const Edcaf& edcaf) const
+    {
+        return edcaf.aifsNs == m_dozingAifsNs && edcaf.CountsBusySlot() == m_dozingCountBusySlot;
+    }
+
+    // Returns whether it has gone to doze.
+    bool Doze(Edcaf& edcaf)
+    {
+        if (!edcaf.mayDoze || !edcaf.wants || edcaf.slots <= NEAR_SLOTS || m_counting.size() <= AWAKE ||
+            (!m_dozing.empty() && m_countedSlots + edcaf.slots <= std::get<0>(m_dozing.top()) + 1))
+        {
+            return false;
+        }
+        if (m_dozing.empty())
+        {
+            m_dozingAifsNs = edcaf.aifsNs;
+            m_dozingCountBusySlot = edcaf.CountsBusySlot();
+        }
+        if (IsUsual(edcaf))
+        {
+            m_dozing.push({m_countedSlots + edcaf.slots, m_dozed++, &edcaf});
+            edcaf.dozes = true;
+        }
+        return edcaf.dozes;
+    }
+
+    // Those who doze have counted as many slots as the other bystanders have, on average.
+    void Pace(int64_t nowNs)
+    {
+        int64_t slots = 0;
+        int bystanders = 0;
+        for (const Edcaf* edcaf : m_counting)
+        {
+            if (edcaf->bystander && IsUsual(*edcaf))
+            {
+                slots += SlotsSince(std::max(edcaf->fromNs, OpenNs(*edcaf)), *edcaf, nowNs);
+                ++bystanders;
+            }
+        }
+        m_countedSlots += static_cast<double>(slots) / std::max(1, bystanders);
+    }
+
+    void Wake()
+    {
+        if (m_dozing.empty())
+        {
+            return;
+        }
+        const auto sets = [&](const Edcaf* edcaf) { return edcaf->wants && edcaf->bystander && IsUsual(*edcaf); };
+        for (size_t awake = std::ranges::count_if(m_counting, sets); !m_dozing.empty(); m_dozing.pop())
+        {
+            const auto [endSlot, order, edcaf] = m_dozing.top();
+            const int64_t slots = std::llround(std::max(0.0, endSlot - m_countedSlots));
+            if (slots > NEAR_SLOTS && awake >= AWAKE)
+            {
+                break;
+            }
+            edcaf->slots = slots;
+            edcaf->fromNs = m_grantedNs;
+            edcaf->dozes = false;
+            edcaf->bystander = true;
+            Enlist(*edcaf);
+            awake += edcaf->wants;
+        }
+    }
+
+    static constexpr size_t AWAKE = 16;
+    static constexpr int64_t NEAR_SLOTS = 4;
+
+    using Dozer = std::tuple<double, int64_t, Edcaf*>; // Where in the count its backoff ends, and its order.
+
+    Medium& m_medium;
     const int64_t m_slotNs;
     const double m_slotsPerNs;
     std::vector<Edcaf*> m_counting;
     std::vector<Winner> m_winners;
     int64_t m_nextNs = NEVER;
     bool m_known = true;
+    int64_t m_grantedNs = 0;
+    std::priority_queue<Dozer, std::vector<Dozer>, std::greater<>> m_dozing;
+    int64_t m_dozed = 0;
+    double m_countedSlots = 0;
+    int64_t m_dozingAifsNs = 0;
+    bool m_dozingCountBusySlot = false;
 };
 
 } // namespace gradwave::fast

@@ -383,6 +383,7 @@ class FrameExchanges
         const int bytes = rts ? ACK_BYTES : exchange.responseBytes;
         Ppdu& response =
             Control(rts ? CTS : ACK, ppdu.receiver, ppdu.sender, ppdu.mode->Response(), bytes, startNs, ppdu.navEndNs);
+        bool leavesGap = true;
         if (rts)
         {
             const int64_t endNs = response.endNs + m_phy.sifsNs + exchange.ppduNs + exchange.responseNs;
@@ -390,7 +391,8 @@ class FrameExchanges
         }
         else if (ppdu.kind == DATA)
         {
-            m_queues.Arrived(*exchange.tid, ppdu, reception);
+            const bool endedLast = m_queues.Arrived(*exchange.tid, ppdu, reception);
+            leavesGap = endedLast || !exchange.aggregate;
         }
         else if (ppdu.kind == BLOCK_ACK_REQUEST)
         {
@@ -400,12 +402,13 @@ class FrameExchanges
         {
             Receive(exchange.queue->addbas.front());
         }
-        // An A-MPDU's packets are handed up while it is still on the air, so what they set off finds the medium busy.
+        // What an A-MPDU's packets set off finds the medium busy, with the rest of it or with its block ack. Only a
+        // reply to a datagram in its last MPDU comes in the SIFS between the two.
         if (exchange.aggregate)
         {
             m_queues.ServeWoken();
         }
-        m_medium.LeaveGap(ppdu.receiver, startNs);
+        m_medium.LeaveGap(ppdu.receiver, leavesGap ? startNs : 0);
         return &response;
     }
 

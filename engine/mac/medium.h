@@ -2,6 +2,9 @@
 //
 // Most frames are lone: everyone hears them, and nothing else is on the air. Nobody can then start another, and all
 // bystanders end up in one state. So that state is kept once, and a lone frame costs the same in a cell of any size.
+//
+// A crowd is a large cell in which everyone hears everyone. There, other frames too are followed only at the nodes that
+// send them, that they are for, or that are watched because they may send next. The rest just find the medium busy.
 #pragma once
 
 #include "phy/decoder.h"
@@ -21,8 +24,30 @@ class Medium
           m_phy(phy),
           m_decoder(phy, seed),
           m_listeners(geometry.txPowersDbm.size()),
-          m_heardW(std::max(phy.sensitivityW, phy.detectionSnr * NoiseW(phy.common.widthHz) / phy.fewestAntennas))
+          m_heardW(std::max(phy.sensitivityW, phy.detectionSnr * NoiseW(phy.common.widthHz) / phy.fewestAntennas)),
+          m_crowd(m_listeners.size() > CROWD_NODES && propagation.AllReach(m_heardW))
     {
+        for (int node = 0; node < std::ssize(m_listeners); ++node)
+        {
+            Follow(node);
+        }
+    }
+
+    bool IsCrowd() const
+    {
+        return m_crowd;
+    }
+
+    // From now until Unwatch, its view of the medium is wanted.
+    void Watch(int node)
+    {
+        ++m_listeners[node].watchers;
+        Follow(node);
+    }
+
+    void Unwatch(int node)
+    {
+        --m_listeners[node].watchers;
     }
 
     // Until this time, the medium is busy for everyone.
@@ -117,10 +142,14 @@ class Medium
         {
             return;
         }
+        if (m_crowd)
+        {
+            ChooseFollowed(ppdus);
+        }
         for (Ppdu* ppdu : ppdus)
         {
             --m_announced;
-            propagation.Draw(ppdu->sender, nowNs, FLOOR_W_PER_HZ * ppdu->mode->widthHz, ppdu->powersW);
+            ppdu->powersW = propagation.Draw(ppdu->sender, nowNs, FLOOR_W_PER_HZ * ppdu->mode->widthHz, ppdu->drawnW);
             m_air.insert(std::ranges::upper_bound(m_air, ppdu->endNs, std::greater(), &Ppdu::endNs), ppdu);
             ppdu->sensedAtNs = ppdu->startNs - nowNs + propagation.DelayNs(m_lastSender, ppdu->sender, nowNs);
             Listener& sender = m_listeners[ppdu->sender];
@@ -128,7 +157,7 @@ class Medium
             sender.lockedOn = nullptr;
             sender.deafUntilNs = ppdu->endNs;
         }
-        for (int node = 0; node < std::ssize(m_listeners); ++node)
+        for (const int node : m_followed)
         {
             Sense(node, ppdus, nowNs);
         }
@@ -165,21 +194,9 @@ class Medium
         }
         m_lastSender = ppdu.sender;
         const bool leavesNoTrace = goesOn || (ppdu.lone && ppdu.navEndNs <= nowNs && AllDecode(ppdu));
-        for (int node = 0; !leavesNoTrace && node < std::ssize(m_listeners); ++node)
+        if (const int receivers = leavesNoTrace ? 0 : SettleBystanders(ppdu); receivers && m_crowd && !ppdu.lone)
         {
-            if (ppdu.lone ? node != ppdu.sender && node != ppdu.receiver : m_listeners[node].lockedOn == &ppdu)
-            {
-                const bool decoded = Listen(ppdu, node, false).any;
-                if (decoded && ppdu.navEndNs != CLEARS_NAV)
-                {
-                    m_listeners[node].navEndNs = std::max(m_listeners[node].navEndNs, ppdu.navEndNs);
-                }
-                else if (decoded)
-                {
-                    m_listeners[node].navEndNs = 0;
-                }
-                m_listeners[node].Refresh();
-            }
+            ChargeCrowd(ppdu, receivers);
         }
         Retire(ppdu);
         return goesOn;
@@ -195,6 +212,8 @@ class Medium
     static constexpr double CARRIER_W = 6.309573e-12;             // -82 dBm.
     static constexpr double ENERGY_W = 6.309573e-10;              // -62 dBm.
     static constexpr double FLOOR_W_PER_HZ = 7.943282e-14 / 20e6; // -101 dBm in 20 MHz.
+
+    static constexpr size_t CROWD_NODES = 128;
 
     struct Listener
     {
@@ -219,6 +238,8 @@ class Medium
         double overlookedW = 0;
         bool subchannelsBusy = false;
         bool held = false;
+        bool followed = false;
+        int watchers = 0;
         int64_t sendStartNs = 0;
         int64_t sendEndNs = 0;
         int64_t sendingNs = 0;
@@ -228,6 +249,76 @@ class Medium
     static int64_t PayloadNs(const Ppdu& ppdu)
     {
         return ppdu.endNs - ppdu.startNs - ppdu.mode->preambleNs;
+    }
+
+    void Follow(int node)
+    {
+        if (Listener& listener = m_listeners[node]; !std::exchange(listener.followed, true))
+        {
+            m_followed.push_back(node);
+            listener.deafUntilNs = m_crowdBusyNs;
+            listener.BusyUntil(m_crowdBusyNs);
+        }
+    }
+
+    void ChooseFollowed(std::span<Ppdu* const> starting)
+    {
+        if (m_air.empty())
+        {
+            std::erase_if(m_followed, [&](int node) {
+                Listener& listener = m_listeners[node];
+                listener.followed = listener.watchers > 0 || listener.held;
+                return !listener.followed;
+            });
+        }
+        for (const Ppdu* ppdu : starting)
+        {
+            Follow(ppdu->sender);
+            const bool toAll = ppdu->receiver < 0;
+            for (int node = toAll ? 0 : ppdu->receiver; node < (toAll ? std::ssize(m_listeners) : ppdu->receiver + 1);
+                 ++node)
+            {
+                Follow(node);
+            }
+        }
+        for (const Ppdu* ppdu : starting)
+        {
+            m_crowdBusyNs = std::max(m_crowdBusyNs, propagation.IsPresent(ppdu->sender) ? ppdu->endNs : 0);
+        }
+    }
+
+    // Returns how many of them received its payload.
+    int SettleBystanders(const Ppdu& ppdu)
+    {
+        int receivers = 0;
+        for (const int node : m_followed)
+        {
+            Listener& listener = m_listeners[node];
+            if (ppdu.lone ? node != ppdu.sender && node != ppdu.receiver : listener.lockedOn == &ppdu)
+            {
+                const Reception& reception = Listen(ppdu, node, false);
+                receivers += reception.any || reception.garbled;
+                if (reception.any)
+                {
+                    listener.navEndNs = ppdu.navEndNs == CLEARS_NAV ? 0 : std::max(listener.navEndNs, ppdu.navEndNs);
+                    listener.Refresh();
+                }
+            }
+        }
+        return receivers;
+    }
+
+    // Those who are not followed are charged the mean of those who are.
+    void ChargeCrowd(const Ppdu& ppdu, int receivers)
+    {
+        const auto isBystander = [&](int node) { return !m_listeners[node].held && node != ppdu.receiver; };
+        const int64_t bystanders = std::max<int64_t>(receivers, std::ranges::count_if(m_followed, isBystander));
+        const int64_t eachNs = PayloadNs(ppdu) * receivers / bystanders;
+        m_allReceivingNs += eachNs;
+        for (const int node : m_followed)
+        {
+            m_listeners[node].receivingNs -= propagation.IsPresent(node) ? eachNs : 0;
+        }
     }
 
     bool AllDecode(const Ppdu& lone)
@@ -264,7 +355,7 @@ class Medium
         int64_t endNs = 0;
         for (auto ppdu = m_air.begin(); ppdu != m_air.end() && !(*ppdu)->ended; ++ppdu)
         {
-            totalW += (*ppdu)->powersW[node];
+            totalW += (*ppdu)->PowerW(node);
             endNs = endNs == 0 && totalW >= thresholdW ? (*ppdu)->endNs : endNs;
         }
         return {totalW, endNs};
@@ -278,8 +369,8 @@ class Medium
         {
             return;
         }
-        const Ppdu* strongest = std::ranges::max(starting, {}, [&](const Ppdu* one) { return one->powersW[node]; });
-        const double powerW = strongest->powersW[node];
+        const Ppdu* strongest = std::ranges::max(starting, {}, [&](const Ppdu* one) { return one->PowerW(node); });
+        const double powerW = strongest->PowerW(node);
         const bool sends = listener.sendEndNs > nowNs && listener.sendStartNs <= nowNs + SENSING_NS;
         // A sender forgets a preamble that it was still detecting when it began.
         if (powerW == 0 || (sends && strongest->startNs < listener.sendStartNs))
@@ -308,13 +399,13 @@ class Medium
         double rivalsW = 0;
         for (const Ppdu* rival : starting)
         {
-            if (rival != &locked && rival->powersW[node] > 0)
+            if (rival != &locked && rival->PowerW(node) > 0)
             {
                 if (arrivalNs(*rival) >= lockedNs)
                 {
                     return 0;
                 }
-                rivalsW += rival->powersW[node];
+                rivalsW += rival->PowerW(node);
             }
         }
         return rivalsW;
@@ -338,7 +429,7 @@ class Medium
         m_reception.verdicts.clear();
         m_reception.any = m_reception.garbled = false;
         const double powerW = ppdu.lone                    ? propagation.MeanW(ppdu.sender, node, ppdu.endNs)
-                              : listener.lockedOn == &ppdu ? ppdu.powersW[node]
+                              : listener.lockedOn == &ppdu ? ppdu.PowerW(node)
                                                            : 0;
         if (powerW > 0)
         {
@@ -375,6 +466,9 @@ class Medium
     Decoder m_decoder;
     std::vector<Listener> m_listeners;
     const double m_heardW; // A frame this strong is detected, if it is alone.
+    const bool m_crowd;
+    std::vector<int> m_followed;
+    int64_t m_crowdBusyNs = 0; // For those who are not followed.
     std::vector<std::unique_ptr<Ppdu>> m_ppdus;
     std::vector<Ppdu*> m_spare;
     std::vector<Ppdu*> m_air; // But for a lone frame.

@@ -91,6 +91,7 @@ class TxQueues
             const uint64_t stream = (static_cast<uint64_t>(category ^ BEST_EFFORT) << 32) + node;
             const bool edca = m_settings.qos && category != BEACONS;
             queue = std::make_unique<AcQueue>(AcQueue{{node, category, edca, Draws(m_settings.seed, stream)}});
+            queue->edcaf.mayDoze = node != 0 && m_settings.accessPoints[node] != node;
             Configure(node, category, {});
             // An ad hoc node starts with a backoff. Others have spent theirs while they associated.
             if (m_timeline.nowNs == 0 && m_settings.accessPoints[node] < 0)
@@ -157,8 +158,8 @@ class TxQueues
         }
     }
 
-    // The receiver has decoded some of the MPDUs in flight.
-    void Arrived(TidQueue& tid, const Ppdu& ppdu, const Reception& reception)
+    // The receiver has decoded some of the MPDUs in flight. Returns whether the last, and no other, ended a message.
+    bool Arrived(TidQueue& tid, const Ppdu& ppdu, const Reception& reception)
     {
         int64_t bytes = 0;
         for (const Ppdu::Subframes& alike : ppdu.subframes)
@@ -168,10 +169,14 @@ class TxQueues
         const double nsPerByte = static_cast<double>(ppdu.endNs - ppdu.startNs) / bytes;
         const double snrDb = tid.station->dataSnr.Db(reception.powerW / m_phy.noiseW);
         m_host.Measured(tid.FirstInFlight()->run, tid.dst, snrDb, ppdu.mode->rateBps);
+        bool endedEarlier = false;
         tid.Receive(reception.verdicts, [&](MpduRun& mpdus) {
+            endedEarlier |= mpdus.mpdus > 0 && m_host.HasOutcomes();
             m_host.Heard(mpdus.run, tid.dst, mpdus.run.packets * mpdus.bytesPerPacket * nsPerByte + 0.5);
         });
+        const bool endedLast = m_host.HasOutcomes() && !endedEarlier;
         HandUp(tid);
+        return endedLast;
     }
 
     void HandUp(TidQueue& tid)

@@ -20,6 +20,11 @@ struct Ppdu
         int bytes;
     };
 
+    double PowerW(int node) const
+    {
+        return node == sender ? 0 : powersW[node];
+    }
+
     int sender;
     int receiver;
     int kind; // The MAC's.
@@ -31,7 +36,8 @@ struct Ppdu
     double sensedAtNs; // Its start, with the delay after which its sender found the medium idle.
     bool lone;         // Everyone hears it, and nothing else is on the air.
     bool ended;
-    std::vector<float> powersW; // At each node, unless it is lone.
+    const float* powersW; // At each node, unless it is lone.
+    std::vector<float> drawnW;
 };
 
 struct Reception
@@ -170,7 +176,7 @@ class Decoder
                 m_stretches.push_back({static_cast<double>(atNs), snr(mode, interferenceW - overlookedW)});
             }
             overlookedW = atNs > SENSING_NS ? 0 : overlookedW;
-            interferenceW = std::max(0.0, interferenceW + change.sign * change.ppdu->powersW[listener]);
+            interferenceW = std::max(0.0, interferenceW + change.sign * change.ppdu->PowerW(listener));
             if (change.sign > 0 && atNs > SENSING_NS && atNs < mode.preambleNs)
             {
                 const Mode& header = m_phy.header;

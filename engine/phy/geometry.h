@@ -69,6 +69,22 @@ class Geometry
         return {std::lerp(walk.from[0], walk.to[0], share), std::lerp(walk.from[1], walk.to[1], share), walk.from[2]};
     }
 
+    double DistanceM(int a, int b, int64_t nowNs)
+    {
+        return Distance(Position(a, nowNs), Position(b, nowNs));
+    }
+
+    // What twice the distance adds to the loss.
+    double DoublingDb() const
+    {
+        return 10 * m_settings.exponent * std::log10(2);
+    }
+
+    bool IsObstructed() const
+    {
+        return !m_settings.extraLossDb.empty();
+    }
+
     // Of walls and shadowing.
     double ExtraLossDb(int a, int b) const
     {
@@ -78,7 +94,7 @@ class Geometry
     // All but fading. It is the same both ways.
     double LossDb(int a, int b, int64_t nowNs)
     {
-        const double distanceM = std::max(1.0, Distance(Position(a, nowNs), Position(b, nowNs)));
+        const double distanceM = std::max(1.0, DistanceM(a, b, nowNs));
         return m_settings.referenceLossDb + 10 * m_settings.exponent * std::log10(distanceM) + ExtraLossDb(a, b);
     }
 
@@ -105,7 +121,7 @@ class Geometry
 
     static double Distance(const Point& a, const Point& b)
     {
-        return std::hypot(a[0] - b[0], a[1] - b[1], a[2] - b[2]);
+        return std::sqrt(std::pow(a[0] - b[0], 2) + std::pow(a[1] - b[1], 2) + std::pow(a[2] - b[2], 2));
     }
 
     bool IsWorker(int node) const

@@ -30,6 +30,7 @@ class Propagation
 
     void SetPresence(int node, bool present)
     {
+        m_absent += m_present[node] - present;
         m_present[node] = present;
     }
 
@@ -45,25 +46,49 @@ class Propagation
         return m_present[sender] && m_present[listener] ? RowOf(sender, nowNs).powersW[listener] : 0;
     }
 
-    float DelayNs(int sender, int listener, int64_t nowNs)
+    // Whether every node is sure to hear every other at this power or more, at all times.
+    bool AllReach(double powerW)
     {
-        return RowOf(sender, nowNs).delaysNs[listener];
+        if (geometry.Fades() || geometry.Moves() || geometry.IsObstructed())
+        {
+            return false;
+        }
+        // No two are further apart than twice the farthest is from the first.
+        double lossDb = 0;
+        double lowestDbm = INFINITY;
+        for (int node = 0; node < std::ssize(m_rows); ++node)
+        {
+            lossDb = std::max(lossDb, geometry.LossDb(0, node, 0) + geometry.DoublingDb());
+            lowestDbm = std::min(lowestDbm, geometry.TxPowerDbm(node));
+        }
+        return FromDb(lowestDbm - 30 - lossDb) >= powerW;
+    }
+
+    double DelayNs(int sender, int listener, int64_t nowNs)
+    {
+        return std::round(geometry.DistanceM(sender, listener, nowNs) / LIGHT_M_PER_NS);
     }
 
     // Of one frame, at every node. A power below `floorW` is no more than noise, and counts as none.
-    void Draw(int sender, int64_t nowNs, float floorW, std::vector<float>& powersW)
+    // They are put in `drawnW` if they differ from the mean ones, or if those may change.
+    const float* Draw(int sender, int64_t nowNs, float floorW, std::vector<float>& drawnW)
     {
-        powersW = RowOf(sender, nowNs).powersW;
-        for (int node = 0; node < std::ssize(powersW); ++node)
+        const Row& row = RowOf(sender, nowNs);
+        if (!geometry.Fades() && !geometry.Moves() && m_absent == 0 && row.weakestW >= floorW)
         {
-            float& powerW = powersW[node];
+            return row.powersW.data();
+        }
+        drawnW = row.powersW;
+        for (int node = 0; node < std::ssize(drawnW); ++node)
+        {
+            float& powerW = drawnW[node];
             if (geometry.Fades() && node != sender)
             {
                 powerW *= geometry.FadeGain(sender, node, nowNs);
             }
             powerW = powerW >= floorW && m_present[node] && m_present[sender] ? powerW : 0;
         }
-        powersW[sender] = 0;
+        return drawnW.data();
     }
 
     Geometry geometry;
@@ -76,7 +101,6 @@ class Propagation
     struct Row
     {
         std::vector<float> powersW;
-        std::vector<float> delaysNs;
         float weakestW = 0;
         int64_t timeNs = 0;
     };
@@ -94,12 +118,8 @@ class Propagation
     void Fill(Row& row, int sender, int64_t nowNs)
     {
         row.powersW.resize(m_rows.size());
-        row.delaysNs.resize(m_rows.size());
-        const auto [x, y, z] = geometry.Position(sender, nowNs);
         for (int node = 0; node < std::ssize(m_rows); ++node)
         {
-            const Point at = geometry.Position(node, nowNs);
-            row.delaysNs[node] = std::round(std::hypot(at[0] - x, at[1] - y, at[2] - z) / LIGHT_M_PER_NS);
             row.powersW[node] = FromDb(geometry.TxPowerDbm(sender) - 30 - geometry.LossDb(sender, node, nowNs));
         }
         row.weakestW = std::ranges::min(row.powersW);
@@ -108,6 +128,7 @@ class Propagation
 
     std::vector<Row> m_rows;
     std::vector<char> m_present;
+    int m_absent = 0;
     int64_t m_freshNs;
     bool m_uniform; // Co-located nodes share one row.
 };

@@ -15,7 +15,7 @@ from gradwave.harness.settings.networks.access import Access
 from gradwave.harness.settings.networks.wifi import RETRY_LIMIT
 from gradwave.harness.support.seeds import Seeds
 from support import settings_of
-from wifi_support import MS, S, cell, until, upload
+from wifi_support import MS, S, cell, total, until, upload
 
 WORKERS = 4
 AX = {"standard": "802.11ax", "channel_width_hz": 80e6, "access_point": True, "rate_control": "ideal"}
@@ -141,6 +141,20 @@ def test_rounds_and_energy_agree_with_ns3(network, size_bytes, tolerance):
 
     fast = np.mean([measure(repetition, engine="fast") for repetition in range(10)], axis=0)
     assert fast == pytest.approx(measure(0, phy="full"), rel=tolerance)
+
+
+def test_a_crowd_whose_stations_doze_agrees_with_one_in_which_all_are_followed():
+    def measure(repetition, **more):
+        room = {"layout": "disc", "radius_m": 15, "radio_power_w": {"idle": 1e-4}, "transport": "udp"}
+        with cell(250, repetition, engine="fast", **AX, **room, **more) as wifi:
+            outcomes = upload(wifi, range(1, 251), 500_000)
+            totals = [total(wifi, column) for column in ("attempts", "radio_energy_j")]
+        return [np.mean([outcome.time_ns for outcome in outcomes]), *totals]
+
+    wall = {"from_m": [900, 0], "to_m": [900, 1], "loss_db": 1}  # With any, the engine cannot tell that all hear all.
+    dozing, followed = (np.mean([measure(seed, walls=walls) for seed in range(8)], axis=0) for walls in ([], [wall]))
+    assert (dozing != followed).all()
+    assert dozing == pytest.approx(followed, rel=0.05)
 
 
 def test_tcp_recovers_from_what_the_mac_drops():
