@@ -226,10 +226,17 @@ class TxQueues
         });
     }
 
-    // Block acks would be asked for without end from a receiver that has gone.
+    // Block acks would be asked for without end from a receiver that has gone. Before it is given up on, rate control
+    // starts afresh: it learns only from answers, so it would keep a rate that one lucky fade gave it.
     void CountSilence(AcQueue& queue, TidQueue& tid)
     {
-        if (m_phy.common.IsHt() && ++tid.station->silences >= 3 * std::max(7, m_settings.retryLimit))
+        constexpr int USUAL_LIMIT = 7;
+        tid.station->silences += m_phy.common.IsHt();
+        if (tid.station->silences == 2 * USUAL_LIMIT)
+        {
+            tid.station->Report(0);
+        }
+        if (tid.station->silences >= 3 * std::max(USUAL_LIMIT, m_settings.retryLimit))
         {
             tid.station->silences = 0;
             DropAll(queue, tid, RETRY_LIMIT);

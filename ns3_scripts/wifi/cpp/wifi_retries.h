@@ -4,6 +4,7 @@
 #include "wifi_packets.h"
 #include "wifi_station.h"
 
+#include "ns3/ideal-wifi-manager.h"
 #include "ns3/node-list.h"
 #include "ns3/qos-txop.h"
 #include "ns3/simulator.h"
@@ -57,13 +58,13 @@ class BlockAckRetries
     void OnTimeout(uint8_t, Ptr<const WifiMpdu> mpdu, const WifiTxVector&)
     {
         OnFailure(mpdu);
-        CountSilence(mpdu->GetHeader().GetAddr1());
+        CountSilence(mpdu);
     }
 
     void OnBlockTimeout(uint8_t, Ptr<const WifiPsdu> psdu, const WifiTxVector&)
     {
         std::for_each(psdu->begin(), psdu->end(), [&](const auto& mpdu) { OnFailure(mpdu); });
-        CountSilence(psdu->GetAddr1());
+        CountSilence(*psdu->begin());
     }
 
     // Under OFDMA, some receivers of a shared downlink may answer and others not.
@@ -79,11 +80,19 @@ class BlockAckRetries
     }
 
     // ns-3 asks a receiver that has gone for its block ack without end, and meanwhile serves no other. So after a
-    // silence that collisions alone would hardly cause, all the packets for it are given up on.
-    void CountSilence(Mac48Address receiver)
+    // silence that collisions alone would hardly cause, all the packets for it are given up on. Before that, ideal rate
+    // control starts afresh: it learns only from answers, so it would keep a rate that one lucky fade gave it.
+    void CountSilence(Ptr<const WifiMpdu> mpdu)
     {
         constexpr uint32_t USUAL_LIMIT = 7;
-        if (++m_silences[receiver] >= 3 * std::max(USUAL_LIMIT, m_limit))
+        const Mac48Address receiver = mpdu->GetHeader().GetAddr1();
+        const uint32_t silences = ++m_silences[receiver];
+        const auto ideal = DynamicCast<IdealWifiManager>(m_station.mac->GetWifiRemoteStationManager());
+        if (ideal && silences == 2 * USUAL_LIMIT)
+        {
+            ideal->ReportFinalDataFailed(mpdu);
+        }
+        if (silences >= 3 * std::max(USUAL_LIMIT, m_limit))
         {
             m_silences.erase(receiver);
             Simulator::ScheduleNow(&BlockAckRetries::Abandon, this, receiver);

@@ -197,6 +197,14 @@ def test_a_reply_to_a_message_in_the_midst_of_an_aggregate_backs_off(engine):
 
 
 @both_engines
+def test_a_rate_that_a_lucky_fade_chose_is_not_kept_until_packets_are_dropped(engine):
+    faded = {"layout": "ring", "radius_m": 45, "nakagami_m": 1, "rate_control": "ideal", "on_loss": "drop"}
+    with cell(engine=engine, standard="802.11ax", **faded, **TODAY) as wifi:
+        statuses = [upload(wifi, [1], 1000)[0].status for _ in range(400)]
+    assert statuses.count("delivered") >= 396
+
+
+@both_engines
 def test_a_worker_that_cannot_associate_takes_no_airtime(engine):
     with cell(2, engine=engine, standard="802.11g", positions_m=[[0, 0], [300, 0], [5, 0]], **AP) as wifi:
         wifi.send(Transfer(0, 0, (1, 2), 20_000, "model"))
