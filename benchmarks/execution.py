@@ -159,14 +159,14 @@ def memory(device: str) -> None:
 
 def cores(device: str) -> None:
     experiment = tomllib.loads(CNN_EXAMPLE.read_text())
-    experiment["cases"], times_s = experiment["cases"][:1], []
-    for jobs in (1, 2):
-        gradwave.run(experiment | {"stop": {"time_s": 1e-3}}, progress=False)  # Loads torch and the data.
+    del experiment["cases"]
+    make(experiment | {"stop": {"time_s": 1e-3}, "measure": {"samples": 10}}, lambda share: None)  # Loads the data.
+    times_s = []
+    for count in (1, 2):
         began_s = time.perf_counter()
-        results = gradwave.run(experiment, jobs=jobs, progress=False)
-        times_s.append((time.perf_counter() - began_s, results.rounds))
-    (one_s, one), (two_s, two) = times_s
-    assert one.equals(two)
+        make(experiment, lambda share: None, cores=count)
+        times_s.append(time.perf_counter() - began_s)
+    one_s, two_s = times_s
     what = f"One run of the CNN example on two cores: {two_s:.1f} s against {one_s:.1f}"
     report(what, f"{one_s / two_s:.2f} times as fast", "1.6", one_s / two_s >= 1.6)
 

@@ -35,6 +35,7 @@ class Trainer:
         """`is_lent` if a user's algorithm has the task."""
         self.task, self._means = task, provided()
         self._checkpoints = self._means.checkpoints if task.trains else None
+        self._has_measured = False
         self.state = HiddenState(task, is_lent, self)
 
     @property
@@ -87,7 +88,8 @@ class Trainer:
                 )
 
     def evaluate(self, weights: Tensor, worker: int | None) -> dict[str, float | None]:
-        cores = self._cores_for(self.task.measured_samples // 3) if worker is None else 1
+        cores = self._cores_for(self.task.measured_samples // 3) if worker is None and self._has_measured else 1
+        self._has_measured = True
         with self.state.watching():
             return self.task.evaluate(weights, worker, functools.partial(self._each_number, cores))
 
@@ -128,8 +130,9 @@ class Trainer:
             yield from (train_locally(self.task, job) for job in jobs)
             return
         known = []
-        if len(jobs) > 1 and not self.state.has_seen_training and self.task.objective.is_own:
-            known = [self._in_turn(jobs[0])]  # To see whether it keeps state, while that can still be honoured.
+        if len(jobs) > 1 and not self.state.has_seen_training:
+            # To see whether the model keeps state, and so that forks inherit the kernels that torch has prepared.
+            known = [self._in_turn(jobs[0])]
         is_small = len(jobs) > 1 and not self.state.changed and self._can_batch
         for group in groups_of(self.task, jobs) if is_small else [jobs]:
             together = None
