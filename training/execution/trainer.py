@@ -1,8 +1,10 @@
 """Carries out jobs and measurements: in turn, batched or on several cores, unless they are stored already."""
 
 import contextlib
+import ctypes
 import functools
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -24,6 +26,7 @@ from gradwave.training.tasks.task import Task
 Numbers = TypeVar("Numbers")
 """What JSON gives back as it was: numbers, None, and lists and dicts of those."""
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _WORK_WORTH_A_FORK = 10**9
 """Samples times the work of one (see `_cores_for`). It is about a tenth of a second."""
 
@@ -36,6 +39,8 @@ class Trainer:
         self.task, self._means = task, provided()
         self._checkpoints = self._means.checkpoints if task.trains else None
         self._has_measured = False
+        if task.trains:
+            _keep_freed_memory()
         self.state = HiddenState(task, is_lent, self)
 
     @property
@@ -216,6 +221,14 @@ class Trainer:
                         self.keep(name_of(name, place), trained.weights)
                         yield trained
                 self._keep_numbers(name, numbers)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc would give each step's activations back to the kernel, and faulting them in again is slow."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_TRIM_THRESHOLD, 2**27)
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
 
 
 @functools.cache

@@ -26,9 +26,11 @@ def channels_last(module: nn.Module) -> contextlib.AbstractContextManager[object
     first = next((place for place, layer in enumerate(layers) if isinstance(layer, nn.Conv2d)), len(layers))
     if not any(isinstance(layer, nn.Flatten) for layer in layers[first:]):
         return contextlib.nullcontext()
-    return layers[first].register_forward_hook(_with_channels_last)
+    return layers[first].register_forward_pre_hook(_with_channels_last)
 
 
-def _with_channels_last(layer: nn.Module, inputs: object, output: Tensor) -> Tensor:
-    is_plain = output.dim() == 4 and output.dtype == torch.float32
-    return output.contiguous(memory_format=torch.channels_last) if is_plain else output
+def _with_channels_last(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    """Always a copy, since only its strides tell the layout of an image with one channel."""
+    images = inputs[0]
+    is_plain = images.dim() == 4 and images.dtype == torch.float32
+    return images.clone(memory_format=torch.channels_last) if is_plain else images

@@ -85,6 +85,17 @@ def test_a_model_that_cannot_be_stacked_trains_exactly_as_in_turn(function):
     assert all(map(torch.equal, found, [train_locally(plain, job).weights for job in jobs_of(plain)]))
 
 
+def test_a_stock_cnn_with_its_channels_last_trains_as_it_does_without():
+    layers = seeded(lambda: [nn.Conv2d(1, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 10)])
+    task = task_of(nn.Sequential(*layers), dataset="digits")
+    layouts = []
+    task.module[2].register_forward_hook(lambda layer, inputs, output: layouts.append(output.is_contiguous()))
+    quick = train_locally(task, jobs_of(task)[0])
+    task.is_stock = False
+    torch.testing.assert_close(quick.weights, train_locally(task, jobs_of(task)[0]).weights)
+    assert layouts == [False] * 6 + [True] * 6
+
+
 def says_who(self, outputs):
     print(os.getpid())
     return nn.functional.dropout(outputs)
