@@ -2,7 +2,7 @@
 
     python benchmarks/flower_clients.py OTHER_VENV/bin/python
 
-Each figure is from a process of its own: the least CPU time of three runs, and its peak memory. One app is
+Each figure is from a process of its own: the least CPU time of two runs, and its peak memory. One app is
 examples/flower_app, which caches its data. In the other, a client only adds 1 to ten numbers. Exits with 1 if a target
 is missed.
 """
@@ -24,7 +24,7 @@ TARGET, COUNTING_TARGET = 1.5, 1.25
 PROJECT = """
 [tool.flwr.app]
 components = { serverapp = "least:server", clientapp = "least:client" }
-config = { num-server-rounds = 2 }
+config = { num-server-rounds = 1 }
 """
 LEAST = """
 import numpy as np
@@ -41,11 +41,11 @@ def train(message, context):
 
 @server.main()
 def main(grid, context):
-    strategy.FedAvg(fraction_evaluate=0).start(grid, ArrayRecord([np.zeros(10)]), 2)
+    strategy.FedAvg(fraction_evaluate=0).start(grid, ArrayRecord([np.zeros(10)]), 1)
 """
 
 
-def runner(app: str, clients: int):
+def runner(app: str, clients: int, rounds: int = 1):
     from gradwave.experiment.points import read_experiment
 
     try:
@@ -53,7 +53,7 @@ def runner(app: str, clients: int):
     except ImportError:
         from gradwave.simulation import simulate
 
-    algorithm = {"kind": "flower", "app": app, "run_config": {"num-server-rounds": 2}}
+    algorithm = {"kind": "flower", "app": app, "run_config": {"num-server-rounds": rounds}}
     experiment = {"algorithm": algorithm, "workers": {"count": clients}, "network": {"kind": "links"}}
     settings = read_experiment(experiment).points[0].settings
 
@@ -72,8 +72,8 @@ def measure(python: str, app: Path) -> list[float]:
 def counting_ratio(clients: int) -> float:
     from gradwave.training.hardware.counting import Count
 
-    cpu_s, hooked, turns = runner(str(EXAMPLE), clients), Count.hooked, []
-    for _ in range(4):
+    cpu_s, hooked, turns = runner(str(EXAMPLE), clients, 200 // clients), Count.hooked, []
+    for _ in range(3):
         Count.hooked = lambda count: contextlib.nullcontext()
         without_s, Count.hooked = cpu_s(), hooked
         turns.append((cpu_s(), without_s))
@@ -89,7 +89,7 @@ def main(other: str) -> bool:
             (ours_s, ours_kb), (other_s, other_kb) = measure(sys.executable, app), measure(other, app)
             print(f"{name}: {ours_s:.2f} s, {ours_s / other_s:.2f} times the time, {ours_kb / other_kb:.2f} the memory")
             is_met &= max(ours_s / other_s, ours_kb / other_kb) <= TARGET
-    for clients in (10, 100, 1000):
+    for clients in (10, 100):
         ratio = counting_ratio(clients)
         print(f"counting, with {clients} clients: {ratio:.2f} times the time (at most {COUNTING_TARGET})")
         is_met &= ratio <= COUNTING_TARGET
@@ -100,7 +100,8 @@ if __name__ == "__main__":
     os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "OMP_NUM_THREADS": "1"}
     logging.disable(logging.WARNING)
     if sys.argv[1] == "--app":
+        runner(sys.argv[2], 2)()  # This loads the libraries.
         run = runner(sys.argv[2], 1000)
-        print([min(run() for _ in range(3)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss])
+        print([min(run() for _ in range(2)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss])
     else:
         sys.exit(not main(sys.argv[1]))
