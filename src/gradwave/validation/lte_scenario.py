@@ -4,6 +4,9 @@ from typing import Any
 
 from ns import ns
 
+_kept: list[Any] = []
+"""An `LteHelper` takes the core network with it, and only the locals of users' files are kept alive."""
+
 
 def build(cell: Any, distance_m: float) -> Any:
     """The server is the core network's gateway. The phones send at full power, as on `cellular`."""
@@ -22,6 +25,7 @@ def build(cell: Any, distance_m: float) -> Any:
         ns.Config.SetDefault(f"ns3::{name}", ns.StringValue(str(value)))
     lte, core = ns.CreateObject[ns.LteHelper](), ns.CreateObject[ns.PointToPointEpcHelper]()
     lte.SetEpcHelper(core)
+    _kept.extend((lte, core))
     tower, phones, mobility = ns.NodeContainer(1), ns.NodeContainer(cell.workers), ns.MobilityHelper()
     mobility.Install(ns.NodeContainer(tower, phones))
     tower.Get(0).GetObject[ns.MobilityModel]().SetPosition(ns.Vector(distance_m, 0, 0))
