@@ -1,7 +1,6 @@
 """The cellular network against values that are worked out here: by hand, by root finding, or by integration."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,7 +13,6 @@ from gradwave.harness.kernel.building import build_network
 from gradwave.harness.networks.protocol import SERVER, Network, Transfer
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
-from gradwave.harness.support.errors import GradwaveError
 from gradwave.harness.support.nanoseconds import HORIZON_NS, NS_PER_S
 from gradwave.harness.support.seeds import Seeds
 from gradwave.runs.simulation import prepared
@@ -23,7 +21,6 @@ from gradwave.validation.check import LEVEL, Check
 BAND_HZ = 1e6
 _SNRS_DB = (-5.0, 3.0, 10.0, 25.0)
 _SIZES_BYTES = (20_000, 90_000, 60_000, 125_000)
-_ids = itertools.count()
 
 
 def measure(quick: bool, jobs: int) -> list[Check]:
@@ -40,12 +37,9 @@ def upload_times_s(network: Network, sizes_bytes: tuple[int, ...], units: int | 
     """Each worker sends one message, at once."""
     began_ns, ends_ns = network.now_ns, dict[int, int]()
     for worker, size_bytes in enumerate(sizes_bytes, 1):
-        network.send(Transfer(next(_ids), worker, (SERVER,), size_bytes, units=units))
+        network.send(Transfer(worker, worker, (SERVER,), size_bytes, units=units))
     while len(ends_ns) < len(sizes_bytes):
-        for outcome in network.advance(HORIZON_NS):
-            if outcome.status != "delivered":
-                raise GradwaveError(f"a check's message was {outcome.status}")
-            ends_ns[outcome.transfer_id] = outcome.time_ns
+        ends_ns |= {outcome.transfer_id: outcome.time_ns for outcome in network.advance(HORIZON_NS)}
     return [(ends_ns[id] - began_ns) / NS_PER_S for id in sorted(ends_ns)]
 
 

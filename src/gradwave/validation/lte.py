@@ -1,6 +1,8 @@
 """How far Shannon's rate is from the uplink of ns-3's LTE on the same cell, and the `snr_gap_db` that closes that."""
 
 import contextlib
+import io
+import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,8 +10,10 @@ from pathlib import Path
 from scipy import optimize
 
 from gradwave.harness.kernel.building import build_network
+from gradwave.harness.networks.protocol import SERVER, Transfer
 from gradwave.harness.settings.parse import parse
 from gradwave.harness.settings.run import RunSettings
+from gradwave.harness.support.nanoseconds import NS_PER_S
 from gradwave.harness.support.seeds import Seeds
 from gradwave.validation.cellular import opened, upload_times_s
 from gradwave.validation.check import Check
@@ -19,7 +23,8 @@ Case = tuple[int, float]
 
 _FITTED: tuple[Case, ...] = ((1, 200), (1, 300), (4, 400), (4, 600))
 _HELD_OUT: tuple[Case, ...] = ((1, 250), (2, 350), (10, 500), (10, 800), (1, 450), (1, 50))
-_SENDING_S = 0.4
+_SENDING_S = 0.2
+_OFFERED_BPS = 100e6
 
 
 def measure(quick: bool, jobs: int) -> list[Check]:
@@ -55,12 +60,23 @@ def _shannon_mbps(workers: int, distance_m: float, gap_db: float) -> float:
 
 
 def _lte_mbps(workers: int, distance_m: float) -> float:
-    """UDP's payload. A short upload's time is taken off a long one's, which leaves out the wait for the first grant."""
-    network = {"kind": "ip", "transport": "udp", "timeout_s": 30, "warm_up_s": 0.3}
-    network |= {"scenario": f"{Path(__file__).with_name('lte_scenario.py')}:build"}
-    table = {"workers": {"count": workers}, "network": network | {"scenario_options": {"distance_m": distance_m}}}
+    """UDP's payload, between the arrivals of each phone's first and second message.
+
+    A third keeps new datagrams coming. Without them ns-3's phones report their buffers too seldom, and lose grants.
+    """
+    scenario = f"{Path(__file__).with_name('lte_scenario.py')}:build"
+    network = {"kind": "ip", "transport": "udp", "send_rate_bps": _OFFERED_BPS / workers, "warm_up_s": 0.3}
+    network |= {"scenario": scenario, "scenario_options": {"distance_m": distance_m}, "timeout_s": 30}
+    settings = parse(RunSettings, {"workers": {"count": workers}, "network": network})
     size_bytes = round(1e6 * min(70, _shannon_mbps(workers, distance_m, 9)) * _SENDING_S / 8 / workers)
-    with contextlib.closing(build_network(parse(RunSettings, table), Seeds(1, 0))) as lte:
-        short_s = max(upload_times_s(lte, (size_bytes // 4,) * workers))
-        long_s = max(upload_times_s(lte, (size_bytes // 4 + size_bytes,) * workers))
-    return 8 * workers * size_bytes / (long_s - short_s) / 1e6
+    sizes_bytes, arrivals_ns = (size_bytes // 4, size_bytes, 100 * size_bytes), list[int]()
+    with contextlib.redirect_stderr(io.StringIO()), contextlib.closing(build_network(settings, Seeds(1, 0))) as lte:
+        for id, (size, worker) in enumerate(itertools.product(sizes_bytes, range(1, workers + 1))):
+            lte.send(Transfer(id, worker, (SERVER,), size))
+        while len(arrivals_ns) < 2 * workers:
+            outcomes = lte.advance(10 * NS_PER_S)
+            if not outcomes or any(outcome.status != "delivered" for outcome in outcomes):
+                return math.nan
+            arrivals_ns += [outcome.time_ns for outcome in outcomes]
+    took_s = (sum(arrivals_ns[workers:]) - sum(arrivals_ns[:workers])) / workers / NS_PER_S
+    return 8 * workers * size_bytes / took_s / 1e6

@@ -19,6 +19,8 @@ def build(cell: Any, distance_m: float) -> Any:
         "LteEnbPhy::TxPower": 46,
         "LteEnbNetDevice::UlBandwidth": 100,  # Resource blocks, which fill 18 of the 20 MHz.
         "LteEnbNetDevice::DlBandwidth": 100,
+        # By default the rate follows a sounding of the whole band, and misses the power that a phone puts in its share.
+        "FfMacScheduler::UlCqiFilter": "PUSCH_UL_CQI",
         "LteRlcUm::MaxTxBufferSize": 1 << 26,
     }
     for name, value in defaults.items():
