@@ -40,6 +40,19 @@ def test_only_the_synchronous_server_hears_far_workers_as_often_as_near_ones(stu
     assert near["deadline"] > far["deadline"] and near["fedbuff"] > far["fedbuff"]
 
 
+def test_the_best_links_give_the_most_rounds_and_the_fewest_workers(study):
+    results = study("schedulers", "stop.time_s=3")
+    rounds = results.runs.set_index("case").rounds
+    heard = results.workers.query("updates_used > 0").groupby("case").size()
+    assert rounds["best link"] > rounds["proportional fair"] > rounds["round robin"]
+    assert heard["best link"] < heard["proportional fair"] / 2
+
+
+def test_only_digital_rounds_grow_with_the_workers(study):
+    time_s = study("over_the_air", "stop.rounds=1").runs.set_index(["case", "workers.count"]).time_s
+    assert time_s["over the air"].nunique() == 1 and time_s["digital", 200] > 8 * time_s["digital", 10]
+
+
 def test_smaller_updates_save_seconds_and_joules_over_every_transport(study):
     runs = study("codecs", "stop.rounds=1").runs
     for _, own in runs.groupby("network.transport"):

@@ -68,17 +68,19 @@ def finish_together(workers: Ints, snrs: Floats, bits_left: Floats, now_ns: int)
     [0.25, 0.75]
     """
     shares = bits_left / np.log1p(len(snrs) * snrs)
+    shares = bits_left / np.log1p(snrs * shares.sum() / shares)  # Twice as a fixed point, which is cheaper than a step.
     for _ in range(_MOST_STEPS):
         shares /= shares.sum()
-        in_share = snrs / shares
-        nats = np.log1p(in_share)
+        nats = np.log1p(snrs / shares)
         paces = np.log(shares * nats / bits_left)
-        if paces.max() - paces.min() < 1e-12:
-            break
-        slopes = np.where(in_share < 1e-6, in_share / 2, 1 - in_share / (1 + in_share) / nats)
+        slopes = np.maximum(1 - snrs / ((shares + snrs) * nats), 1e-15)
         weights = shares / slopes
         paces -= paces[weights.argmax()]  # That pace hardly moves, and its step must not be made of rounding.
-        shares *= np.exp(((weights @ paces / weights.sum() - paces) / slopes).clip(-3, 3))
+        steps = (weights @ paces / weights.sum() - paces) / slopes
+        squared = steps @ steps
+        shares *= np.exp(steps if squared < 9 else steps.clip(-3, 3))
+        if squared < 1e-10:  # What is left is about the square of the last step.
+            break
     return shares / shares.sum(), 1.0
 
 

@@ -100,3 +100,13 @@ def test_the_spread_over_workers_is_taken_within_each_run(study):
     losses = results.table("workers", point=0)["loss"].to_numpy().reshape(2, 4)
     row = table("fairness").query("point == 0 and measure == 'loss'").iloc[0]
     assert row[["deviation", "worst"]].tolist() == pytest.approx([np.std(losses, 1).mean(), losses.max(1).mean()])
+
+
+def test_a_cellular_network_is_mapped_where_its_workers_stood(tmp_path):
+    experiment = {"task.train": False, "network": {"kind": "cellular", "shadowing_db": 4}, "stop.rounds": 2}
+    results = gradwave.run(experiment, tmp_path / "study", progress=False)
+    write_report(Scope([results], Choices()), tmp_path)
+    nodes, uplinks = pd.read_csv(tmp_path / "tables/nodes.csv")[1:], results.links.query("round == 1 and dst == 0")
+    assert nodes.x_m.tolist() == pytest.approx(results.workers.x_m.tolist())
+    assert np.hypot(nodes.x_m, nodes.y_m).tolist() == pytest.approx(uplinks.distance_m.tolist())
+    assert {"cell", "links", "energy"} <= {path.stem for path in tmp_path.glob("figures/*.png")}
