@@ -54,7 +54,9 @@ class Selector:
         count, rng = min(own.workers_per_round or len(present), len(present)), self._seeds.generator("sampling", round)
         if self._select is None:
             return [present[place - 1] for place in uniform(len(present), count, rng)]
-        workers = [replace(self._workers[worker - 1], link=server.link(worker)) for worker in present]
+        workers = [self._workers[worker - 1] for worker in present]
+        if own.selection != "round_robin":  # It needs no links, and with many workers they take time to gather.
+            workers = [replace(known, link=server.link(known.worker)) for known in workers]
         away = set(server.workers).difference(present)
         absent = [self._workers[worker - 1] for worker in sorted(away)]
         chosen = self._select(
