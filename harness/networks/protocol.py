@@ -125,6 +125,7 @@ class Sum(NamedTuple):
         truncated_share: The chance that a sender left a value out.
     """
 
+    round: int
     weakest: int
     receive_snr: float
     truncated_share: float

@@ -108,8 +108,9 @@ class OverTheAir:
 
     def _listen(self) -> None:
         for one in self._server._exchange.network.take_sums():
-            self._sums.append(one)
-            self._columns["receive_snr_db"] = 10 * math.log10(one.receive_snr)
+            if one.round == self._round:  # A round whose workers all dropped out may leave its sum on the air.
+                self._sums.append(one)
+                self._columns["receive_snr_db"] = 10 * math.log10(one.receive_snr)
 
     def _take_columns(self) -> Row:
         self._listen()

@@ -33,7 +33,7 @@ class Analog:
         self._round, self._called = 0, set[int]()
         self._called_ns, self._deadline_ns = 0, HORIZON_NS
         self._on_air: dict[Flow, float] = {}  # With its fraction of full power.
-        self._sum = Sum(0, 0.0, 0.0)
+        self._sum = Sum(0, 0, 0.0, 0.0)
         self._since_ns = self._ends_ns = 0
 
     def gather(self, round: int, workers: Collection[int], deadline_ns: int, now_ns: int) -> None:
@@ -91,7 +91,7 @@ class Analog:
         snrs = self._channel.means(np.array(senders), now_ns)
         weakest = int(snrs.argmin())
         self._on_air = dict(zip(flows, (snrs[weakest] / snrs).tolist(), strict=True))
-        self._sum = Sum(senders[weakest], float(snrs[weakest]) / self._inversion, self._truncated_share)
+        self._sum = Sum(self._round, senders[weakest], float(snrs[weakest]) / self._inversion, self._truncated_share)
         self._called = set()
         self._since_ns = now_ns
         self._ends_ns = self.due_ns = min(HORIZON_NS, now_ns + air_ns)

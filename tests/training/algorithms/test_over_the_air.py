@@ -46,9 +46,10 @@ def test_the_sum_waits_for_the_slowest_but_not_past_the_deadline():
     assert hurried.transfers.query("purpose == 'update'").delivered_s.unique().tolist() == pytest.approx([1, 2, 3])
 
 
-def test_the_sum_does_not_wait_for_a_worker_that_never_got_the_model():
-    results = timed(3, workers={"absences": [{"worker": 2}]}, **AIR)
-    assert results.rounds.received.tolist() == [2] * 3 and results.run.time_s == pytest.approx(3 * AIR_S)
+@pytest.mark.parametrize("left_s", [0, 0.01])
+def test_the_sum_does_not_wait_for_a_worker_that_has_left(left_s):
+    results = timed(3, workers={"absences": [{"worker": 2, "from_s": left_s}], "sample_time_s": [0, 1, 0]}, **AIR)
+    assert results.rounds.received.tolist() == [2] * 3 and results.run.time_s == pytest.approx(left_s + 3 * AIR_S)
 
 
 @pytest.mark.parametrize("kind", ["fedavg", "fedprox", "windowed_gd"])

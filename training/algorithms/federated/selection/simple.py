@@ -22,8 +22,6 @@ def best_link(seen: Candidates) -> list[int]:
     """
 
     def quality(own: Candidate) -> float:
-        if own.link is not None and not own.link.rate_bps and own.link.snr_db is None:
-            return -math.inf
         if own.link is not None:
             return own.link.rate_bps if own.link.snr_db is None else own.link.snr_db
         if own.upload_s is not None:
