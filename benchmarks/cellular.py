@@ -1,5 +1,6 @@
 """The cellular network's part of a run that trains the `mlp` on MNIST, with 100 workers selected for each round."""
 
+import gc
 import time
 from collections import Counter
 from typing import Any
@@ -43,6 +44,7 @@ def costs_s(workers: int, train: bool, **network: Any) -> Counter[str]:
         "measure": {"every": 0},  # Measuring every round would flatter the network.
         "stop": {"rounds": ROUNDS},
     }
+    gc.collect()
     settings, seeds, spent_s = read_experiment(experiment).points[0].settings, Seeds(1, 0), Counter[str]()
     program, began_s = build_program(settings, seeds), time.process_time()
     timed: Any = Timed(build_network(settings, seeds), spent_s)
@@ -55,7 +57,8 @@ def costs_s(workers: int, train: bool, **network: Any) -> Counter[str]:
 
 
 if __name__ == "__main__":
-    costs_s(100, train=False)  # Loads the libraries.
+    gc.disable()  # A full collection takes 0.2 s, and would be charged to whichever part it fell in.
+    costs_s(100, train=False, access="over_the_air")  # Loads the libraries.
     for network in ({"allocation": "equal"}, {"allocation": "finish_together"}, {"access": "over_the_air"}):
         spent_s = costs_s(10_000, train=True, **network)
         share = (spent_s["once"] + spent_s["rounds"]) / spent_s["run"]
