@@ -48,8 +48,12 @@ class Series:
 
     @property
     def trains(self) -> bool:
-        """False for traffic alone."""
-        return bool(self.settings["algorithm"]["kind"] != "none")
+        """False for traffic alone, and for real programs, whose updates cannot be seen."""
+        return self.settings["algorithm"]["kind"] not in ("none", "programs")
+
+    @property
+    def runs_programs(self) -> bool:
+        return bool(self.settings["algorithm"]["kind"] == "programs")
 
     @cached_property
     def label(self) -> str:

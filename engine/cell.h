@@ -188,10 +188,9 @@ struct IpPacket
     int bytes;       // With its headers.
     int headerBytes; // Of IP and the transport. The books, and a station's cap, count only the rest.
     int64_t flow;    // A hash of its protocol and ports.
-    Category category;
     bool blocks; // Its socket waits until it is released, so its own node's queues never drop it.
 
-    GRADWAVE_RECORD(IpPacket, id, src, dst, bytes, headerBytes, flow, category, blocks)
+    GRADWAVE_RECORD(IpPacket, id, src, dst, bytes, headerBytes, flow, blocks)
 };
 
 // Each such packet is released once, and is either delivered or dropped once.

@@ -174,7 +174,7 @@ def _add_costs(section: Section, runs: dict[Series, Arrays]) -> None:
     """Each point that trains, minus one that has the same cell to itself."""
     quiet: dict[str, list[Series]] = {}
     for point in section.scope.every:
-        if not point.trains and not point.runs.empty:
+        if not (point.trains or point.runs_programs or point.runs.empty):
             quiet.setdefault(_cell_of(point), []).append(point)
     training = [point for point in runs if point.trains]
     rows = []

@@ -4,8 +4,10 @@
 #include "phy/radio.h"
 #include "host_stack.h"
 #include "records.h"
+#include "relay/relay.h"
 
 #include <memory>
+#include <nanobind/stl/map.h>
 #include <stdexcept>
 
 extern const char* const SOURCE_DIGEST;
@@ -127,6 +129,10 @@ BindCell(nb::module_& module)
         .def("set_category", Method(module, &HostStack::SetCategory))
         .def("inject", Method(module, &HostStack::Inject))
         .def("packet_events", Method(module, &HostStack::TakePacketEvents))
+        .def("carry",
+             [](Cell& cell, Relay& relay, int64_t untilNs) {
+                 return relay.Run(cell.Get<HostStack>(), cell.Get<Mac>(), untilNs);
+             })
         .def("queue_packets", Method(module, &HostStack::QueuePackets))
         .def("sending", Method(module, &HostStack::ReadSending))
         .def("books", Method(module, &HostStack::ReadBooks))
@@ -144,6 +150,27 @@ BindCell(nb::module_& module)
         });
 }
 
+void
+BindRelay(nb::module_& module)
+{
+    Bind<Lag>(module);
+    Bind<RelaySettings>(module);
+    nb::enum_<Halt>(module, "Halt")
+        .value("time", Halt::TIME)
+        .value("watched", Halt::WATCHED)
+        .value("lag", Halt::LAG)
+        .value("overflowed", Halt::OVERFLOWED)
+        .value("backlog", Halt::BACKLOG);
+    nb::class_<Relay>(module, "Relay")
+        .def(nb::init<const RelaySettings&>())
+        .def_ro("now_ns", &Relay::nowNs)
+        .def_ro("strays", &Relay::strays)
+        .def("lag", [](const Relay& relay) { return relay.lag.Read(); })
+        .def("sample", &Relay::Sample)
+        .def("flows", [](const Relay& relay) { return Columns(relay.flows); })
+        .def("samples", [](const Relay& relay) { return Columns(relay.samples); });
+}
+
 } // namespace
 } // namespace gradwave::bindings
 
@@ -155,6 +182,7 @@ NB_MODULE(_engine, module)
     module.attr("SOURCE_DIGEST") = SOURCE_DIGEST;
     BindEnums(module);
     BindCell(module);
+    BindRelay(module);
     Bind<Radios>(module);
     Bind<Rate>(module);
     module.def("rates_of", &RatesOf);

@@ -201,7 +201,7 @@ HostStack::Inject(const IpPacket& packet)
 {
     m_nowNs = NowNs();
     PacketRun run = Address(Origin::PROGRAM, packet.src, packet.dst);
-    run.category = packet.category;
+    run.category = m_nodes[packet.src].category;
     run.bytes = run.packetBytes = packet.bytes - packet.headerBytes;
     run.headerBytes = packet.headerBytes;
     run.blocks = packet.blocks;

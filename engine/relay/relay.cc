@@ -110,7 +110,7 @@ Relay::Inject(HostStack& host, int node, uint32_t number, ip::View packet)
         const int sizeBytes = bytes.size(), headerBytes = ip::HeaderBytes(bytes);
         ++sample.packetsOffered;
         sample.bytesOffered += sizeBytes - headerBytes;
-        host.Inject({m_nextId, flow.src, flow.dst, sizeBytes, headerBytes, sample.flow});
+        host.Inject({m_nextId, flow.src, flow.dst, sizeBytes, headerBytes, sample.flow, false});
         m_packets[m_nextId++] = {std::move(bytes), sample.flow, nowNs};
     }
     m_packets[m_nextId - 1].number = number;
@@ -199,14 +199,16 @@ Relay::SampleOf(int64_t flow)
     return m_sampling.try_emplace(flow, FlowSample{.flow = flow}).first->second;
 }
 
-void
+bool
 Relay::Sample()
 {
+    const bool any = !m_sampling.empty();
     for (auto& [flow, sample] : std::exchange(m_sampling, {}))
     {
         sample.timeNs = nowNs;
         samples.push_back(sample);
     }
+    return any;
 }
 
 } // namespace gradwave

@@ -68,8 +68,8 @@ class Relay
 
     // The clock starts at the first call, with the cell at time 0.
     Halt Run(HostStack& host, Mac& mac, int64_t untilNs);
-    // Ends the present sample of each flow that has one.
-    void Sample();
+    // Ends the present sample of each flow that has one, and returns whether any has.
+    bool Sample();
 
     int64_t nowNs = 0;
     LagMeter lag;

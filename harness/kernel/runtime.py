@@ -33,7 +33,10 @@ _SPINNING = f"{STEPS_WITHOUT_PROGRESS:,} events passed without a round"
 
 
 class Program(Protocol):
-    """An algorithm, as the runtime sees it. If its workers compute, it also has `workloads`: a `Workload` by task."""
+    """An algorithm, as the runtime sees it. If its workers compute, it also has `workloads`: a `Workload` by task.
+
+    One that runs in real time has `conduct(runtime)`, which calls `run` and returns the tables.
+    """
 
     @property
     def learners(self) -> Mapping[str | None, Learner]:

@@ -1,7 +1,7 @@
 """The seam. A network sees sizes and times, never tensors; an algorithm sees messages, never packets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -212,6 +212,10 @@ class Network(ABC):
 
     def take_sums(self) -> list[Sum]:
         """With the capability `sums`: those that have arrived since the last call."""
+        raise NotImplementedError
+
+    def pace(self, pacer: Callable[[Any, int], int] | None) -> None:
+        """With the capability `packets`: `advance` leaves it to `pacer(cell, until_ns)`, which returns the new time."""
         raise NotImplementedError
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ Capability = Literal[
     "unicast downlink",  # The server's models are not broadcast.
     "instant downlink",  # What the server sends takes no time.
     "competing downloads",  # A worker's other downloads share its link with the training.
+    "packets",  # It can carry real programs' IP packets.
     "sums",  # Updates are sent at once, and the server receives only their sum.
 ]
 

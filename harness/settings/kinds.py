@@ -26,6 +26,7 @@ KINDS = {
         "cocoa:CocoaSettings",
         "multitask:MultitaskSettings",
         "flower:FlowerSettings",
+        "programs:ProgramsSettings",
         "base:TrafficSettings",
     ),
     "network": _by_kind(

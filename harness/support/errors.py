@@ -16,6 +16,10 @@ class InputError(GradwaveError, ValueError):
     exit_status = 2
 
 
+class RunError(GradwaveError):
+    """One run failed for a cause that the others need not share. The study notes it, and goes on."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of an error message: the nearest known word, or else all of them.
 

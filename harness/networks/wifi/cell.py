@@ -1,6 +1,6 @@
 """A compiled Wi-Fi cell behind the seam. Per-packet work stays in C++; Python hears only of whole transfers."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class CellNetwork(Network):
         self._categories = [engine().Category[wifi.access_category]] * (self._workers + 1)
         self._absent: set[int] = set()
         self._persistences: dict[int, float | None] = {}
+        self._pacer: Callable[[Any, int], int] | None = None
         self._purposes = {purpose.name: purpose for purpose in engine().Purpose}
 
     def queue_packets(self, node: int) -> int:
@@ -74,7 +75,13 @@ class CellNetwork(Network):
         self._absent.add(node)
         self._cell.set_presence(node, present)
 
+    def pace(self, pacer: Callable[[Any, int], int] | None) -> None:
+        self._pacer = pacer
+
     def advance(self, until_ns: int) -> Sequence[Outcome]:
+        if self._pacer:
+            self.now_ns = self._pacer(self._cell, until_ns)
+            return ()
         outcomes = [_outcome(ended) for ended in self._cell.advance(until_ns)]
         self.now_ns = outcomes[0].time_ns if outcomes else until_ns
         return outcomes

@@ -223,6 +223,7 @@ class WifiSettings(RadioSettings):
             "unicast downlink": self.downlink != "broadcast" or "downlink",
             "instant downlink": self.downlink == "instant" or "downlink",
             "competing downloads": True,
+            "packets": next(iter(self.changed("on_loss", "repair_limit", "transport", "tcp", "downlink")), True),
         }
 
     def settle(self, run: CommonSettings) -> None:

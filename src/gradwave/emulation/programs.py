@@ -166,7 +166,7 @@ class Programs:
                 f"The workers never started, since the server did not listen on port {self._own.wait_for_port}. "
                 "Set algorithm.wait_for_port to another, or to false."
             )
-        if strays := self._relay.strays():
+        if strays := self._relay.strays:
             addresses = ", ".join(str(ipaddress.IPv4Address(address)) for address in list(strays)[:3])
             yield f"Packets for addresses that no node has, such as {addresses}, were discarded."
 

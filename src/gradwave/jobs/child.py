@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from gradwave.harness.settings.run import RunSettings
-from gradwave.harness.support.errors import GradwaveError, InputError
+from gradwave.harness.support.errors import GradwaveError, InputError, RunError
 from gradwave.harness.support.signals import die_with
 from gradwave.harness.usercode.fingerprint import users_traceback
 from gradwave.jobs.process import Failure
@@ -70,6 +70,8 @@ def _make(request: tuple[RunSettings, int | None, Allowance | None], tell: Tell)
 def _attempt(answer: Callable[[Any, Tell], object], request: object, tell: Tell) -> object:
     try:
         return answer(request, tell)
+    except RunError as error:
+        return Failure(str(error))
     except GradwaveError as error:
         # As the base class, since the parent could not unpickle a subclass without importing torch.
         return (InputError if isinstance(error, InputError) else GradwaveError)(str(error))

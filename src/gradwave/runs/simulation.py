@@ -58,9 +58,12 @@ def _simulate(settings: RunSettings, repetition: int, on_progress: Callable[[flo
     with prepared(settings, repetition) as runtime:
         pace = Pace(runtime, on_progress)
         runtime.course.after_round.append(pace.after_round)
-        with heartbeat(pace.within_ns3):
-            runtime.run()
-        tables = encode_tables(tables_of(runtime))
+        if conduct := getattr(runtime.program, "conduct", None):
+            tables = encode_tables(conduct(runtime))
+        else:
+            with heartbeat(pace.within_ns3):
+                runtime.run()
+            tables = encode_tables(tables_of(runtime))
     tracks = runtime.recorder.tracks.values()
     weights = [track.learner.export(track.model) if settings.measure.weights else None for track in tracks]
     return RunFiles(tables, weights, runtime.network.pcap, runtime.course.output)

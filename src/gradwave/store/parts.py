@@ -62,11 +62,17 @@ CORE_COLUMNS: dict[str, dict[str, Any]] = {
         },
         "delay_s": _FLOAT,
     },
+    "traffic": {
+        **dict.fromkeys(("flow", "src", "dst"), _INT),
+        "time_s": _FLOAT,
+        **{f"{unit}_{fate}": _INT for unit in ("packets", "bytes") for fate in ("offered", "delivered", "dropped")},
+        "delay_s": _FLOAT,
+    },
 }
 """The columns that a table has even when it is empty. Networks and algorithms add theirs."""
 
-OPTIONAL_TABLES = ("links", "flows")
-"""A part has these only if its network keeps them, and the first results had neither."""
+OPTIONAL_TABLES = ("links", "flows", "traffic")
+"""A part has these only if its run keeps them, and the first results had none."""
 OPTIONAL_COLUMNS = {"transfers": ("transport_s", "compute_s"), "workers": ("x_m", "y_m")}
 """Numbers that a table opens with, empty, if it was stored without them."""
 

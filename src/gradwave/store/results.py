@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import torch
 
-TABLES = ("runs", "rounds", "transfers", "workers", "links", "flows")
+TABLES = ("runs", "rounds", "transfers", "workers", "links", "flows", "traffic")
 
 
 class Results:
@@ -76,6 +76,10 @@ class Results:
     @cached_property
     def flows(self) -> "pd.DataFrame":
         return self.table("flows")
+
+    @cached_property
+    def traffic(self) -> "pd.DataFrame":
+        return self.table("traffic")
 
     def table(self, name: str, columns: list[str] | None = None, **where: Any) -> "pd.DataFrame":
         """Part of a table, for those too large to read whole: `table("transfers", point=0, repetition=3)`."""

@@ -1,0 +1,138 @@
+"""The simulated TCP against Linux's own CUBIC, over the same MAC; and how much real traffic this machine can carry."""
+
+import csv
+import math
+import statistics
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gradwave.emulation.trial import try_namespaces
+from gradwave.harness.support.errors import GradwaveError
+from gradwave.studies.study import run
+from gradwave.validation.check import Check
+
+RECORDED = Path(__file__).with_suffix(".csv")
+"""The kernel's figures. benchmarks/programs.py writes them."""
+MEDIAN_TOLERANCE, ROUND_TOLERANCE, UPLOAD_TOLERANCE = 0.05, 0.10, 0.15
+TARGET_BPS, TARGET_LAG_S = 300e6, 0.005
+
+_REPETITIONS = 20
+_PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rounds_program.py"))]
+
+
+class Times(NamedTuple):
+    """Means over all rounds but the first, in which the simulation opens its connections."""
+
+    round_s: float
+    upload_s: float
+
+
+@dataclass(frozen=True)
+class Cell:
+    workers: int
+    size_bytes: int
+    rounds: int
+    network: dict[str, Any] = field(default_factory=dict)
+
+    def _experiment(self) -> dict[str, Any]:
+        network = {"engine": "fast"} | self.network
+        return {"workers": {"count": self.workers}, "network": network, "stop": {"rounds": self.rounds}}
+
+    def real_experiment(self) -> dict[str, Any]:
+        command = [*_PROGRAM, "{server}:7000", "{node}", "{workers}", self.size_bytes]
+        return self._experiment() | {"algorithm": {"kind": "programs", "server": command, "worker": command}}
+
+    def real(self, repetitions: int = 1) -> Times:
+        rounds = run(self.real_experiment() | {"repetitions": repetitions}, progress=False).rounds
+        return Times(*rounds[rounds["round"] > 1][list(Times._fields)].mean())
+
+    def simulated(self, repetitions: int = _REPETITIONS, jobs: int = 1) -> Times:
+        experiment = self._experiment() | {
+            "algorithm": {"kind": "fedavg"},
+            "task": {"train": False},
+            "messages": {"size_bytes": self.size_bytes},
+            "repetitions": repetitions,
+        }
+        experiment["workers"]["sample_time_s"] = 0
+        results = run(experiment, jobs=jobs, progress=False)
+        rounds_s = results.rounds.groupby("repetition")["time_s"].diff()
+        sent = results.transfers.query("purpose == 'update'")
+        later = sent[sent["round"] > sent["round"].min()]
+        return Times(rounds_s.mean(), (later["delivered_s"] - later["sent_s"]).mean())
+
+
+_HIDDEN = {"positions_m": [[0, 0], [35, 0], [-35, 0], [0, 35], [0, -35]], "path_loss_exponent": 3.0}
+_RING = {"layout": "ring", "radius_m": 15}
+CELLS = {
+    "2 workers, 50 kB": Cell(2, 50_000, 150),
+    "10 workers, 50 kB": Cell(10, 50_000, 40),
+    "20 workers, 50 kB": Cell(20, 50_000, 25),
+    "2 workers, 1 MB": Cell(2, 1_000_000, 14),
+    "10 workers, 500 kB": Cell(10, 500_000, 7),
+    "20 workers, 500 kB, 40 MHz": Cell(20, 500_000, 7, {"channel_width_hz": 40e6}),
+    "2 workers, 20 MB, 40 MHz": Cell(2, 20_000_000, 3, {"channel_width_hz": 40e6}),
+    "5 workers, 100 kB, 802.11g": Cell(5, 100_000, 10, {"standard": "802.11g"}),
+    "5 workers, 200 kB, background": Cell(5, 200_000, 18, {"background_load": 0.2}),
+    "4 hidden workers, 100 kB": Cell(4, 100_000, 25, _HIDDEN),
+    "4 hidden workers, 200 kB, RTS": Cell(4, 200_000, 15, _HIDDEN | {"rts_cts": True}),
+    "5 workers, 200 kB, Rayleigh fading": Cell(5, 200_000, 15, _RING | {"nakagami_m": 1, "doppler_hz": 10}),
+    "5 workers, 200 kB, backhaul of 40 ms": Cell(5, 200_000, 15, {"backhaul": {"latency_s": 0.04}}),
+    "2 workers, 2 MB, 50 Mb/s backhaul of 40 ms": Cell(
+        2, 2_000_000, 5, {"backhaul": {"latency_s": 0.04, "rate_bps": 50e6}}
+    ),
+}
+FAST_CELLS = {
+    "80 MHz": Cell(20, 4_000_000, 3, {"channel_width_hz": 80e6}),
+    "80 MHz, 2 streams": Cell(20, 4_000_000, 4, {"channel_width_hz": 80e6, "spatial_streams": 2}),
+}
+
+
+def recorded() -> dict[str, Times]:
+    with RECORDED.open(newline="") as file:
+        return {row["cell"]: Times(float(row["round_s"]), float(row["upload_s"])) for row in csv.DictReader(file)}
+
+
+def compare(group: str, simulated: Mapping[str, Times], kernel: Mapping[str, Times]) -> list[Check]:
+    rounds, uploads = (
+        [Check(group, f"{name}: {what} (s)", own[at], kernel[name][at], tolerance) for name, own in simulated.items()]
+        for at, what, tolerance in ((0, "round", ROUND_TOLERANCE), (1, "mean upload", UPLOAD_TOLERANCE))
+    )
+    median = statistics.median(abs(check.error) for check in rounds)
+    return [*rounds, *uploads, Check(group, "1 + the median error of a round", 1 + median, 1, MEDIAN_TOLERANCE)]
+
+
+def carried(cell: Cell) -> tuple[float, float]:
+    """The payload's rate, and the 99th percentile of the lag."""
+    results = run(cell.real_experiment(), progress=False)
+    rate_bps = 2 * 8 * cell.workers * cell.size_bytes / results.rounds["round_s"].mean()
+    return rate_bps, results.runs["lag_p99_s"].item()
+
+
+def measure(quick: bool, jobs: int) -> list[Check]:
+    """The quick checks start no program, and so do not depend on the machine's load."""
+    simulated = {name: cell.simulated(3 if quick else _REPETITIONS, jobs) for name, cell in CELLS.items()}
+    checks = compare("Simulated TCP against Linux's CUBIC, as recorded", simulated, recorded())
+    return checks if quick else [*checks, *_on_this_kernel(simulated)]
+
+
+def _on_this_kernel(simulated: Mapping[str, Times]) -> Iterable[Check]:
+    try:
+        try_namespaces()
+    except GradwaveError as error:
+        print(f"The checks on this machine's kernel are left out: {error}", file=sys.stderr)
+        return
+    kernel = dict.fromkeys(CELLS, Times(math.nan, math.nan))
+    rate_bps = lag_s = math.nan
+    try:
+        for name, cell in CELLS.items():
+            kernel[name] = cell.real()
+        rate_bps, lag_s = carried(FAST_CELLS["80 MHz"])
+    except GradwaveError as error:
+        print(f"The rest of the checks on this machine's kernel miss: {error}", file=sys.stderr)
+    yield from compare("Simulated TCP against this machine's CUBIC", simulated, kernel)
+    group = "Real programs on this machine: 20 workers"
+    yield Check(group, f"Mb/s carried, of {rate_bps / 1e6:.0f}, up to the target", min(rate_bps, TARGET_BPS) / 1e6, 300, 0)
+    yield Check(group, f"99th percentile of the lag, {lag_s * 1e3:.2g} ms, or the limit", max(lag_s, TARGET_LAG_S), TARGET_LAG_S, 0)
