@@ -17,7 +17,7 @@ demo: $(VENV)/.product
 	@if $(VENV)/bin/python -c 'import importlib.metadata as m; m.version("ns3")' 2>/dev/null; then \
 		set -x; $(VENV)/bin/gradwave run demo; \
 	else \
-		echo "ns-3 is not available here (see docs/installing.md), so the demo runs on the fast engine."; \
+		echo "ns-3 is not available here (see docs/start/installing.md), so the demo runs on the fast engine."; \
 		set -x; $(VENV)/bin/gradwave run demo --set network.engine=fast; \
 	fi
 

@@ -37,7 +37,7 @@ def _front_page() -> str:
     page = re.sub(r"\]\((?!https?:|#)", "](../", readme).replace("](../docs/", "](")
     manual = readme.partition("\n## The manual\n")[2].partition("\n## ")[0]
     for group in manual.split("\n### ")[1:]:
-        pages = dict.fromkeys(re.findall(r"\]\(docs/([\w-]+)\.(?:md|ipynb)", group))
+        pages = dict.fromkeys(re.findall(r"\]\(docs/([\w/-]+)\.(?:md|ipynb)", group))
         page += "\n".join(["", "```{toctree}", ":hidden:", f":caption: {group.splitlines()[0]}", *pages, "```", ""])
     return page
 
@@ -62,14 +62,14 @@ def _python_reference() -> str:
 def _complete(app: Sphinx, name: str, source: list[str]) -> None:
     if name == "index":
         source[0] = _front_page()
-    elif name == "python":
+    elif name == "reference/python":
         source[0] += _python_reference()
 
     def without_folder_link(link: re.Match[str]) -> str:
         """A link to a file of the repository becomes a download. A folder cannot, so its name is only shown."""
-        return link[1] if (ROOT / link[2]).is_dir() else link[0]
+        return link[1] if ((ROOT / "docs" / name).parent / link[2]).is_dir() else link[0]
 
-    source[0] = re.sub(r"\[([^\]]+)\]\(\.\./([^)]+)\)", without_folder_link, source[0])
+    source[0] = re.sub(r"\[([^\]]+)\]\((\.\./[^)]+)\)", without_folder_link, source[0])
 
 
 def setup(app: Sphinx) -> None:

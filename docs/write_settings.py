@@ -24,7 +24,7 @@ from gradwave.harness.settings.run import RunSettings
 from gradwave.harness.settings.task import TaskSettings
 from gradwave.harness.settings.tasks import SharedTaskSettings
 
-PAGE = Path(__file__).with_name("settings.md")
+PAGE = Path(__file__).parent / "reference/settings.md"
 _INTRODUCTION = """# Settings
 
 <!-- Written by docs/write_settings.py from the schema. -->

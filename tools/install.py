@@ -66,7 +66,7 @@ class Installer:
             while busy := wait(jobs, PROGRESS_INTERVAL_S).not_done:
                 self.say(f"Still {' and '.join(step for job, step in jobs.items() if job in busy)}.")
         if failed := [step for job, step in jobs.items() if job.result()]:
-            sys.exit(f"It failed while {' and '.join(failed)}; see above, and docs/installing.md.")
+            sys.exit(f"It failed while {' and '.join(failed)}; see above, and docs/start/installing.md.")
 
 
 def main() -> None:
@@ -86,7 +86,7 @@ def main() -> None:
     if not (options.venv / "bin" / "pip").exists():
         print(f"Installing gradwave into {options.venv}. This happens once, and takes a few minutes.")
         if sys.platform == "linux" and not options.torch_index:
-            print("torch brings some 3 GB of CUDA libraries; docs/installing.md says how to do without them.")
+            print("torch brings some 3 GB of CUDA libraries; docs/start/installing.md says how to do without them.")
         installer.run({"making the environment": [sys.executable, "-m", "venv", options.venv]})
     if options.torch_index:
         installer.run({"installing torch": installer.install("--no-deps", "--index-url", options.torch_index, "torch")})

@@ -35,7 +35,7 @@ def load_data(
     missing: str = "refuse",
     natural: Mapping[str, Any] | bool | None = False,
 ) -> Data:
-    """Loads a built-in data set, a file or a user's object. docs/data.md gives the defaults of each.
+    """Loads a built-in data set, a file or a user's object. docs/training/data.md gives the defaults of each.
 
     Args:
         classes: The classes to keep, which become targets 0, 1, ... in this order.

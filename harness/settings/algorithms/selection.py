@@ -14,7 +14,7 @@ _SELECTIONS = ("uniform", "fedcs", *_BY_COUNT)
 
 
 class OortOptions(Section):
-    """docs/algorithms.md describes them. The defaults are the paper's."""
+    """docs/training/algorithms.md describes them. The defaults are the paper's."""
 
     exploration: Fraction = 0.9
     exploration_decay: Fraction = 0.98
