@@ -49,7 +49,9 @@ def test_the_best_links_give_the_most_rounds_and_the_fewest_workers(study):
 
 
 def test_only_digital_rounds_grow_with_the_workers(study):
-    time_s = study("over_the_air", "stop.rounds=1", "network.fading=false").runs.set_index(["case", "workers.count"]).time_s
+    time_s = (
+        study("over_the_air", "stop.rounds=1", "network.fading=false").runs.set_index(["case", "workers.count"]).time_s
+    )
     assert time_s["over the air"].nunique() == 1 and time_s["digital", 200] > 8 * time_s["digital", 10]
 
 

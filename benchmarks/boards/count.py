@@ -1,6 +1,7 @@
 """Counts the work of the steps in steps.csv again, and writes it into that file. It needs timm, and a few minutes.
 
-The times are others' measurements; docs/training/devices.md credits them. `trained` names the layers that were not frozen.
+The times are others' measurements; docs/training/devices.md credits them.
+`trained` names the layers that were not frozen.
 """
 
 import csv

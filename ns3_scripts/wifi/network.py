@@ -33,9 +33,7 @@ _RATE_MANAGERS = {
 @functools.cache
 def library() -> Library:
     modules = ("mobility", "propagation", "energy", "spectrum", "wifi", "internet", "virtual-net-device")
-    return bridge_library(
-        "wifi", CPP / "wifi.h", sorted(CPP.glob("*")), modules
-    )
+    return bridge_library("wifi", CPP / "wifi.h", sorted(CPP.glob("*")), modules)
 
 
 class Ns3Wifi(CellNetwork):

@@ -34,7 +34,9 @@ def test_names_are_printed_as_text(tmp_path, capsys):
 
 def test_the_manual_shows_the_real_output(capsys):
     allocate(EXAMPLE)
-    assert " ".join(capsys.readouterr().out.split()) in " ".join((ROOT / "docs/papers/multitask.md").read_text().split())
+    assert " ".join(capsys.readouterr().out.split()) in " ".join(
+        (ROOT / "docs/papers/multitask.md").read_text().split()
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])

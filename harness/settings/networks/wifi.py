@@ -290,7 +290,7 @@ class WifiSettings(RadioSettings):
             self._refuse(("backhaul",), "network.access_point = false")
         if self.transport != "tcp":
             if self.tcp.stack == "ns3":
-                raise InputError(f'network.tcp.stack: not available with {self._written("transport")}; remove it')
+                raise InputError(f"network.tcp.stack: not available with {self._written('transport')}; remove it")
         elif self.engine == "fast" and self.tcp.stack == "ns3" and not self._tcp_attributes():
             raise InputError('network.tcp.stack: "ns3" is not available with network.engine = "fast"; use "linux"')
         elif self.tcp.stack == "linux":

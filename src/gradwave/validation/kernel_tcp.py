@@ -134,5 +134,13 @@ def _on_this_kernel(simulated: Mapping[str, Times]) -> Iterable[Check]:
         print(f"The rest of the checks on this machine's kernel miss: {error}", file=sys.stderr)
     yield from compare("Simulated TCP against this machine's CUBIC", simulated, kernel)
     group = "Real programs on this machine: 20 workers"
-    yield Check(group, f"Mb/s carried, of {rate_bps / 1e6:.0f}, up to the target", min(rate_bps, TARGET_BPS) / 1e6, 300, 0)
-    yield Check(group, f"99th percentile of the lag, {lag_s * 1e3:.2g} ms, or the limit", max(lag_s, TARGET_LAG_S), TARGET_LAG_S, 0)
+    yield Check(
+        group, f"Mb/s carried, of {rate_bps / 1e6:.0f}, up to the target", min(rate_bps, TARGET_BPS) / 1e6, 300, 0
+    )
+    yield Check(
+        group,
+        f"99th percentile of the lag, {lag_s * 1e3:.2g} ms, or the limit",
+        max(lag_s, TARGET_LAG_S),
+        TARGET_LAG_S,
+        0,
+    )

@@ -1,4 +1,4 @@
-"""Wi-Fi against published measurements of real hardware. docs/reference/trust.md credits them, and nothing is fitted to them."""
+"""Wi-Fi against published measurements of real hardware, to which nothing is fitted. The manual credits them."""
 
 from collections.abc import Iterator
 from pathlib import Path
