@@ -10,6 +10,7 @@ import tomli_w
 from pydantic.fields import FieldInfo
 
 from gradwave.experiment.points import StudySettings
+from gradwave.harness.settings.algorithms.aggregation import AggregationSettings
 from gradwave.harness.settings.algorithms.base import OwnAlgorithmSettings
 from gradwave.harness.settings.algorithms.federated import (
     AsynchronousSettings,
@@ -38,6 +39,7 @@ _SECTIONS = ("task", "tasks", "workers", "algorithm", "messages", "network", "co
 
 _SHARED: dict[type[Section], str] = {
     FederatedSettings: "local training",
+    AggregationSettings: "aggregation",
     SelectionSettings: "client selection",
     ServerOptimizerSettings: "server optimizers",
     AsynchronousSettings: "asynchronous training",
@@ -137,7 +139,7 @@ def _choices(annotation: Any) -> tuple[Any, ...]:
 
 def _row(name: str, field: FieldInfo) -> str:
     default = None if field.is_required() else field.get_default(call_default_factory=True)
-    shown = "" if default in (None, {}, []) else f"`{_as_toml(default)}`"
+    shown = "" if default in (None, {}, []) or isinstance(default, Section) else f"`{_as_toml(default)}`"
     assert field.description, f"{name} has no docstring"
     listed = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
     meaning = " ".join(field.description.split())  # A row of a table has to be one line.

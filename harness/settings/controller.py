@@ -15,15 +15,16 @@ Persistence = Annotated[float, Field(ge=1e-6, le=1)]
 
 class ControllerSettings(Section):
     kind: Annotated[str | Reference, own("none", "constant", "queue"), AS_LABEL] = "none"
-    """`none` is plain backoff, `constant` a fixed persistence, `queue` the paper's Algorithm 2; or your own class."""
+    """What decides when a worker sends: `none` for 802.11's own backoff, `constant` for a fixed persistence, `queue`
+    for one that follows the worker's queue, or your own class."""
     persistence: Persistence = 0.2
-    """The chance of sending in an idle slot, at the start."""
+    """The probability with which a worker sends in an idle slot, until the controller changes it."""
     min_persistence: Persistence = 0.005
-    """The least that a controller may set. The most is 1."""
+    """The lowest persistence that a controller may set. The highest is 1."""
     step: Annotated[float, Field(ge=-1, le=1)] = 0.05
-    """Added when the queue has grown (lambda_a)."""
+    """What `queue` adds to the persistence when a worker's queue has grown (lambda_a)."""
     factor: Annotated[float, Field(gt=0, le=1000)] = 0.95
-    """The multiplier when it has not (lambda_m)."""
+    """What `queue` multiplies the persistence by when the queue has not grown (lambda_m)."""
     backoff: bool = False
     """`true` puts persistence on top of exponential backoff, so that 1 is plain DCF; `false` replaces it."""
     interval_s: Annotated[float, Field(ge=1e-4, le=1e9)] | None = None

@@ -89,7 +89,7 @@ class TaskSettings(Section):
     categorical: Annotated[list[str | int], PlainValidator(_columns)] = []
     """A table's columns to encode one-hot, with a feature for each of their values."""
     missing: Literal["refuse", "drop", "mean"] = "refuse"
-    """Whether a gap in a table is refused, drops its row, or is filled with the training examples' mean."""
+    """Whether a missing value in a table is refused, drops its row, or is filled with the training examples' mean."""
     samples: Count | None = None
     """Train on this many samples, a fixed random subset. By default all."""
     test_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
@@ -97,7 +97,7 @@ class TaskSettings(Section):
     scale: Literal["none", "standard", "max"] | None = None
     """How each feature is scaled. By default `standard` for tables and `none` for the rest."""
     regression: bool | None = None
-    """Whether the labels are quantities. By default they are if any is not whole."""
+    """Whether the task is regression. By default it is if any label is not a whole number."""
     model: Annotated[str | Reference, own(*MODELS), AS_LABEL] = "logistic"
     """`logistic`, `linear`, `mlp`, `mnist_ffn`, `mnist_cnn`, `fashion_cnn`, or your own module."""
     bias: bool = True
@@ -106,13 +106,13 @@ class TaskSettings(Section):
     """Your own `loss(outputs, targets)`, a mean over the batch; or `model`, for a model that is given the labels
     and returns its loss. By default cross-entropy or squared error."""
     collate: Annotated[Reference, own(), AS_LABEL] | None = None
-    """Your own function that makes a batch of a list of the data set's items, as a DataLoader's `collate_fn` does."""
+    """Your own function that turns a list of the data set's items into a batch, as a DataLoader's `collate_fn` does."""
     metrics: Annotated[dict[str, Annotated[Reference, own(), AS_LABEL]], AfterValidator(_metrics)] | None = None
     """Your own `f(outputs, targets)` over the whole test set, by the name of its column: `{f1 = "mine.py:f1"}`."""
     partition: Annotated[str | dict[str, Any] | Reference, PlainValidator(_partition), AS_LABEL] = "iid"
-    """Who holds which examples. At random: `"iid"`, `"shards"`, `{shards = 2}`, `{dirichlet = 0.1}` or
-    `{sizes = [...]}`. As you say: `"natural"` (the default for several files and for LEAF's JSON),
-    `{column = "site"}`, `{indices = [[...], ...]}` or your own function, which also give `workers.count`."""
+    """How the examples are divided among the workers. At random: `"iid"`, `"shards"`, `{shards = 2}`, `{dirichlet =
+    0.1}` or `{sizes = [...]}`. By their source, which also sets `workers.count`: `"natural"` (the default for several
+    files and for LEAF's JSON), `{column = "site"}`, `{indices = [[...], ...]}` or your own function."""
     train: bool = True
     """`false` times the messages without training."""
     device: Annotated[str, Field(pattern=r"^(cpu|auto|cuda(:\d+)?)$")] = "cpu"

@@ -51,7 +51,7 @@ class AlgorithmSettings(Section):
 
 
 class TrafficSettings(AlgorithmSettings):
-    """Background traffic alone."""
+    """No training. The network carries only its background traffic."""
 
     builder = "gradwave.harness.kernel.traffic_only:TrafficOnly"
     learns = False
@@ -72,7 +72,7 @@ class OwnAlgorithmSettings(AlgorithmSettings):
 
     kind: Annotated[Reference, own(), AS_LABEL]
     options: Options = {}
-    """Whatever your class wants to read from `self.options`."""
+    """Any values, which your class reads from `self.options`."""
 
     def stores_training(self, run: CommonSettings) -> bool:
         return True

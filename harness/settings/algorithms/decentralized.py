@@ -83,7 +83,8 @@ class GossipSettings(ServerlessSettings):
     broadcast: bool = False
     """Send one copy of a model to all neighbours at once. On Wi-Fi nothing acknowledges or repairs it."""
     consensus_step: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Scales the mixing (gamma). By default 1, or 0.3 with a codec other than `float16` and `int8`."""
+    """How far a worker moves towards its neighbours' models (gamma). By default 1, or 0.3 with a codec other than
+    `float16` and `int8`."""
 
     def needs(self) -> Iterable[Need]:
         return [*super().needs(), *([Need("broadcast", "algorithm.broadcast")] if self.broadcast else [])]
@@ -118,9 +119,10 @@ class HierarchicalSettings(AggregationSettings, FederatedSettings):
 
     kind: Literal["hierarchical"] = "hierarchical"
     groups: Annotated[int | list[list[int]], PlainValidator(_groups)] | None = None
-    """How many groups of consecutive workers, or each group's workers. By default the square root of their number."""
+    """The number of groups, each of consecutive workers, or a list of each group's workers. By default there are as
+    many groups as the square root of `workers.count`."""
     local_rounds: Annotated[Count, Field(le=10**6)] = 1
-    """Rounds within a group for each round of the server (kappa_2)."""
+    """How many rounds a group makes for each round of the server (kappa_2)."""
     deadline_s: Duration | None = None
     """A round within a group ends this long after it began, with the updates that are in. By default it waits."""
 

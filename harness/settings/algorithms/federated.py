@@ -22,19 +22,22 @@ class FederatedSettings(ScheduledSettings):
     """Local training."""
 
     epochs: Annotated[Count, Field(le=10**6)] = 1
-    """A worker's passes over its samples, for each update."""
+    """How many times a worker passes over its samples for each update."""
     batch_size: Count = 32
-    """Samples in one step of a worker."""
+    """The number of samples in a minibatch."""
     optimizer: Annotated[str | Reference, own("sgd", "adam", "adamw"), AS_LABEL] = "sgd"
     """`sgd`, `adam`, `adamw`, or your own. A worker starts it afresh for each update."""
     learning_rate: Rate | None = None
-    """By default the optimizer's own; for `sgd`, 1/L for `logistic` and `linear`, and 0.1 for other models."""
+    """The workers' learning rate. By default it is the optimizer's own. For `sgd` it is 1/L with `logistic` and
+    `linear`, where L is the smoothness of the loss, and 0.1 with other models."""
     optimizer_options: Options = {}
     """Keyword arguments for the optimizer, such as `{momentum = 0.9}`."""
     proximal_weight: Weight = 0.0
-    """A worker's loss gains half this times its squared distance from the model that it was sent (mu)."""
+    """The weight mu of the proximal term, which adds mu/2 times the squared distance from the server's model to a
+    worker's loss."""
     retry_s: Duration = 1.0
-    """The pause after a lost message: for that worker if asynchronous, and for the server if a round was empty."""
+    """How long to wait before trying again: an asynchronous worker after a lost message, and the server after a round
+    with no updates."""
 
     def stores_training(self, run: CommonSettings) -> bool:
         return True
@@ -54,7 +57,8 @@ class ServerOptimizerSettings(Section):
     server_optimizer: Annotated[str | Reference, own("sgd", "adam", "yogi"), AS_LABEL] = "sgd"
     """`sgd`, `adam` (FedAdam), `yogi` (FedYogi), or your own. It steps the parameters; buffers are averaged."""
     server_learning_rate: Rate | None = None
-    """By default 1 for `sgd`, 0.01 for `adam` and `yogi`, and your own optimizer's own."""
+    """The server optimizer's learning rate. By default it is 1 for `sgd`, 0.01 for `adam` and `yogi`, and its own
+    default for yours."""
     server_optimizer_options: Options = {}
     """Keyword arguments for the server's optimizer. `sgd` with `{momentum = 0.9}` is FedAvgM."""
 
@@ -84,7 +88,8 @@ class FedProxSettings(FedAvgSettings):
 
     kind: Literal["fedprox"] = "fedprox"  # type: ignore[assignment]
     proximal_weight: Weight = 0.01
-    """A worker's loss gains half this times its squared distance from the model that it was sent (mu)."""
+    """The weight mu of the proximal term, which adds mu/2 times the squared distance from the server's model to a
+    worker's loss."""
     work_s: Duration | None = None
     """A worker stops training this long after the round began, and sends what it has. By default it finishes."""
 
@@ -100,7 +105,7 @@ class AsynchronousSettings(FederatedSettings):
     concurrency: Count | None = None
     """How many workers are at work at once. By default all."""
     staleness_exponent: Annotated[float, Field(ge=0, le=100)] = 0.5
-    """An update that is s steps old counts (1 + s) to the power of minus this (a)."""
+    """An update that is s steps old has the weight (1 + s)^-a. This is a."""
     max_staleness: Annotated[int, Field(ge=0)] | None = None
     """An update more steps old than this is dropped. By default none is."""
 
@@ -112,7 +117,7 @@ class FedAsyncSettings(AsynchronousSettings):
 
     kind: Literal["fedasync"] = "fedasync"
     mixing: Annotated[float, Field(gt=0, le=1)] = 0.6
-    """The share of a fresh worker's model in the new one (alpha)."""
+    """The weight with which the server mixes in a model that is not stale (alpha)."""
 
 
 class FedBuffSettings(ServerOptimizerSettings, AggregationSettings, AsynchronousSettings):
@@ -122,7 +127,7 @@ class FedBuffSettings(ServerOptimizerSettings, AggregationSettings, Asynchronous
 
     kind: Literal["fedbuff"] = "fedbuff"
     buffer_size: Annotated[Count, Field(le=10**6)] | None = None
-    """Updates in one step (K). By default 10, or as many as work at once if that is fewer."""
+    """How many updates the server collects for one step (K). By default 10, or `concurrency` if that is less."""
 
     def settle(self, run: CommonSettings) -> None:
         super().settle(run)

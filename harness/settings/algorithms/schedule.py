@@ -11,7 +11,8 @@ from gradwave.harness.usercode.references import Reference
 
 class ScheduledSettings(AlgorithmSettings):
     schedule: Annotated[str | Reference, own("constant", "cosine"), AS_LABEL] = "constant"
-    """The factor on `learning_rate` in each round: `constant`, `cosine`, or your own function of the round."""
+    """The learning rate schedule: `constant`, `cosine`, or your own function of the round, which returns a factor on
+    `learning_rate`."""
 
     def settle(self, run: CommonSettings) -> None:
         is_open_ended = run.stop.rounds is None and run.stop.changed("time_s", "updates", "loss", "accuracy", "rule")

@@ -35,8 +35,8 @@ class WindowedGdSettings(AggregationSettings, ScheduledSettings):
     cost_weight: Fraction = 0.5
     """The weight of latency against loss in the cost that the run minimises (beta)."""
     patience: Annotated[Whole, Field(ge=0, le=10**9)] = 15
-    """`stop.rule = "cost"` stops the run once the cost has reached no new minimum for more than this many windows
-    (n_t)."""
+    """Under `stop.rule = "cost"`, the run stops once the cost has reached no new minimum for more than this many
+    windows (n_t)."""
     tolerance: Annotated[float, Field(gt=0)] = 1e-3
     """`stop.rule = "gradient_norm"` stops the run once the norm of the mean received gradient is below this
     (epsilon)."""

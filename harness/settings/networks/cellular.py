@@ -40,7 +40,7 @@ class CellularSettings(NetworkSettings):
     radius_m: Annotated[float, Field(gt=0, le=1e6)] = 500.0
     """The radius of the disc or the ring."""
     positions_m: Annotated[list[list[float]], points(", the server first")] | None = None
-    """`[[x, y], ...]`, the base station first, in place of a layout."""
+    """Where the nodes stand, as `[[x, y], ...]` with the base station first, in place of a layout."""
     path_loss_exponent: Annotated[float, Field(ge=2, le=10)] = 3.76
     """The path loss is 128.1 dB at 1 km, and grows by ten times this for each tenfold distance."""
     shadowing_db: Annotated[float, Field(ge=0, le=30)] = 0.0

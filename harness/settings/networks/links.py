@@ -17,9 +17,10 @@ class LinksSettings(NetworkSettings):
     rate_bps: Annotated[PerWorker, spread(1e-3, 1e18)] | None = None
     """Each worker's rate, in each direction: a number, a list, or `{from, to}`."""
     latency_s: Annotated[PerWorker, spread(0, 1e6)] = 0.0
-    """Of each worker's link, so a message between two workers has both: a number, a list, or `{from, to}`."""
+    """The one-way latency of each worker's link: a number, a list, or `{from, to}`. A message between two workers has
+    both of theirs."""
     capacity_bps: Annotated[float, Field(ge=1e-3, le=1e18)] | None = None
-    """The total that all links share fairly."""
+    """The total rate of all links together, which they share fairly."""
     downlink: Literal["unicast", "instant"] = "unicast"
     """`instant` delivers what the server sends in no time."""
 

@@ -79,11 +79,11 @@ class RadioPower(Section):
     """The defaults are those of ns-3's `WifiRadioEnergyModel` at 3 V."""
 
     transmit: Annotated[float, Field(ge=1e-4, le=100)] = 1.14
-    """While sending."""
+    """The power drawn while sending."""
     receive: Annotated[float, Field(ge=1e-4, le=100)] = 0.939
-    """While decoding a frame, whoever it is for."""
+    """The power drawn while decoding a frame, whoever it is for."""
     idle: Annotated[float, Field(ge=1e-4, le=100)] = 0.819
-    """While listening."""
+    """The power drawn while listening."""
 
 
 class WifiSettings(RadioSettings):
@@ -99,7 +99,7 @@ class WifiSettings(RadioSettings):
     ofdma: bool = False
     """The access point schedules several stations at once, down and up. It needs 802.11ax, and is slow to simulate."""
     rts_cts: bool = False
-    """Reserve the medium before each unicast frame."""
+    """Whether a sender reserves the channel with RTS and CTS before each unicast frame."""
     packet_bytes: Annotated[Count, Field(le=MAX_PAYLOAD_BYTES)] = 1448
     """The payload of a background packet, and the most for one packet of a message."""
     transport: Literal["raw", "udp", "tcp"] = "tcp"
@@ -137,9 +137,9 @@ class WifiSettings(RadioSettings):
     layout: Literal["colocated", "ring", "disc"] = "colocated"
     """`colocated` nodes all hear each other at one power. The others lie around the server."""
     radius_m: Annotated[float, Field(gt=0, le=1e6)] = 10.0
-    """Of the ring or the disc."""
+    """The radius of the ring or the disc."""
     positions_m: Annotated[list[list[float]], points(", the server first")] | None = None
-    """`[[x, y], ...]`, the server first, in place of a layout."""
+    """Where the nodes stand, as `[[x, y], ...]` with the server first, in place of a layout."""
     stations_m: Annotated[list[list[float]], points()] = []
     """`[[x, y], ...]` for stations that do not train. They are numbered after the workers, and `flows` can use them."""
     neighbours: list[Neighbour] = []
