@@ -3,6 +3,7 @@
 import ast
 import functools
 import hashlib
+import itertools
 import sys
 import sysconfig
 import traceback
@@ -19,6 +20,7 @@ _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purel
 _BOOKKEEPING = {"__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 _PLAIN = (types.NoneType, str, int, float, complex, types.EllipsisType)
 _OBJECTS_IN_A_GLANCE = 50
+_SAMPLED_VALUES, _SAMPLED_ITEMS = 256, 16
 _FILES_OF_A_LIBRARY = 100
 
 CachedFunction: Any = type(functools.cache(print))
@@ -81,20 +83,25 @@ def object_digest(root: object) -> str:
     return _digest(root, glancing=False)
 
 
-def state_digest(root: object, without: Iterable[object] = ()) -> tuple[str, list[object]]:
+def state_digest(root: object, without: Iterable[object] = (), sampling: bool = False) -> tuple[str, list[object]]:
     """A quicker digest of an object as it is now, in which a user's module counts by its variables, not its files.
 
     Also returns the parts that could not be looked into.
 
     Args:
         without: Parts that count only by their place in this list.
+        sampling: Read only a sample of each long list or array. That serves to notice a change within one process.
     """
     unreadable: list[object] = []
-    return _digest(root, False, without, unreadable), unreadable
+    return _digest(root, False, without, unreadable, sampling), unreadable
 
 
 def _digest(
-    root: object, glancing: bool, without: Iterable[object] = (), unreadable: list[object] | None = None
+    root: object,
+    glancing: bool,
+    without: Iterable[object] = (),
+    unreadable: list[object] | None = None,
+    sampling: bool = False,
 ) -> str:
     """A glance reads only the start of an object, and enters no set: enough to put a set's members in order."""
     digest = hashlib.sha256() if unreadable is None else xxhash.xxh3_128()
@@ -112,10 +119,28 @@ def _digest(
         else:
             if not isinstance(value, tuple | frozenset):  # Whether equal constants are shared is chance.
                 visited[id(value)] = (len(visited), value)
-            parts = [len(value)] if glancing and isinstance(value, set | frozenset) else _parts(value, unreadable)
+            if glancing and isinstance(value, set | frozenset):
+                parts = [len(value)]
+            else:
+                parts = (sampling and _sample(value)) or _parts(value, unreadable)
             digest.update(f"{type(value).__name__}:{len(parts)},".encode())
             stack.extend(reversed(parts))
     return digest.hexdigest()
+
+
+def _sample(value: Any) -> list[Any] | None:
+    """None for what is read whole. A tensor also counts the writes to it."""
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        some = value.detach()[:: 1 + len(value) // _SAMPLED_ITEMS] if value.numel() > _SAMPLED_VALUES else value
+        return [tuple(value.shape), value.is_inference() or value._version, *_parts(some, None)]
+    if numpy and isinstance(value, numpy.ndarray):
+        values = value.flat[:: 1 + value.size // _SAMPLED_VALUES]
+        return [value.shape, values.tolist() if value.dtype.hasobject else values.tobytes()]
+    if type(value) in (list, tuple, dict) and len(value) > _SAMPLED_VALUES:
+        items = value.values() if isinstance(value, dict) else value
+        return [len(value), *itertools.islice(items, 0, None, len(value) // _SAMPLED_ITEMS)]
+    return None
 
 
 def _parts(value: Any, unreadable: list[object] | None) -> list[Any]:

@@ -166,6 +166,7 @@ class Algorithm:
         [trained] = self._execution.recall(
             [Job(recipe, weights, task.shares[worker - 1], (worker, round), max_samples)]
         )
+        self._execution.hold(trained.weights, training=True)
         if sample_losses is not None:
             sample_losses += trained.sample_losses
         return trained.loss, task.layout.difference(trained.weights, weights)

@@ -70,6 +70,12 @@ class Split:
         return Split(inputs.contiguous() if isinstance(inputs, torch.Tensor) else inputs, self.targets[chosen])
 
     @property
+    def writes(self) -> tuple[int, ...]:
+        """Grows whenever one of its tensors is changed in place."""
+        tensors = (part for part in (self.inputs, self.targets) if isinstance(part, torch.Tensor))
+        return tuple(part._version for part in tensors if not part.is_inference())
+
+    @property
     def input_shape(self) -> tuple[int, ...]:
         """Of one example; of its first tensor, where it has several."""
         inputs = self.batch(slice(1))[0]

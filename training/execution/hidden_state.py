@@ -1,6 +1,7 @@
 """Watches the user's code for state outside the weights, such as a counter of steps.
 
-With such state, a training depends on all that ran before it, so it cannot be stored, batched or moved.
+With such state, a training depends on all that ran before it, so it cannot be stored, batched or moved. The same holds
+where other code of the user's, such as a selection, changes the model or the data between two trainings.
 """
 
 import collections
@@ -19,6 +20,7 @@ from gradwave.harness.usercode.fingerprint import state_digest
 from gradwave.training.execution.job import Recipe
 from gradwave.training.tasks.task import Task
 
+_MODEL, _DATA = "task.model, task.loss or task.metrics", "task.dataset or task.collate"
 _INERT = (weakref.ref, type(threading.Lock()), type(threading.RLock()))
 
 
@@ -45,6 +47,7 @@ class HiddenState:
         # An optimizer's closure may reach these through its algorithm. What they hold is named elsewhere.
         self._apart = [weakref.ref(part) for part in (trainer, task, task.objective, task.data, task.module)]
         self._model: str | None = None
+        self._sample: str | None = None
         self._calls = collections.Counter[bool]()
         self._recipes = weakref.WeakKeyDictionary[Recipe, str]()
         objective = task.objective
@@ -61,6 +64,18 @@ class HiddenState:
         if self._model is None or self._is_lent:
             self._model = self._digest_of_model()
         return self._model
+
+    def look(self) -> None:
+        """Notice what other code has changed since the first look. A lent model may change: that enters its names."""
+        task = self._task
+        if self.changed or not (self._is_lent or task.objective.is_own):
+            return
+        sample = self._digest(_DATA, [task.data.train, task.data.test], sampling=True)
+        self._sample = self._sample or sample
+        if sample != self._sample:
+            self.changed = _DATA
+        elif self._is_watched and not self._is_lent and self.of_model() != self._digest_of_model():
+            self.changed = _MODEL
 
     def of_recipe(self, recipe: Recipe) -> str:
         if recipe not in self._recipes:
@@ -80,9 +95,9 @@ class HiddenState:
         optimizer = self.of_recipe(recipe) if recipe and recipe.is_own else None
         yield
         if model and self._digest_of_model() != model:
-            self.changed = "task.model, task.loss or task.metrics"
+            self.changed = _MODEL
         elif data and self._digest_of_data() != data:
-            self.changed = "task.dataset or task.collate"
+            self.changed = _DATA
         elif recipe and optimizer and self._digest_of_recipe(recipe) != optimizer:
             self.changed = "The optimizer"
 
@@ -107,9 +122,9 @@ class HiddenState:
         lazy = [split.inputs for split in (data.train, data.test) if split and not isinstance(split.inputs, Tensor)]
         return self._digest("task.dataset", lazy) if lazy else None
 
-    def _digest(self, key: str, root: Any, without: Iterable[Any] = ()) -> str:
+    def _digest(self, key: str, root: Any, without: Iterable[Any] = (), sampling: bool = False) -> str:
         try:
-            digest, unreadable = state_digest(root, without)
+            digest, unreadable = state_digest(root, without, sampling)
         except Exception:  # Such as a tensor of a kind that has no plain bytes.
             self.changed = key
             return ""

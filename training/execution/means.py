@@ -8,6 +8,10 @@ from dataclasses import dataclass
 from gradwave.training.execution.checkpoints import Checkpoints
 
 
+class StartAfresh(BaseException):
+    """The run has passed over stored rounds whose weights it now needs, and its task is no longer what it was then."""
+
+
 @dataclass(frozen=True)
 class Means:
     """

@@ -51,13 +51,13 @@ def name_of_task(task: Task) -> str:
 
 def _name_of_split(split: Split, batch_size: int) -> list[str]:
     if isinstance(split.inputs, Tensor):
-        return [_name_of_tensors(split)]
+        return [_name_of_tensors(split, split.writes)]
     return [state_digest(split.batch(chunk))[0] for chunk in chunks(len(split), batch_size)]
 
 
 @functools.lru_cache(maxsize=2)
-def _name_of_tensors(split: Split) -> str:
-    """Loaded tensors serve run after run, and nothing changes them."""
+def _name_of_tensors(split: Split, writes: tuple[int, ...]) -> str:
+    """Loaded tensors serve run after run."""
     return state_digest([split.inputs, split.targets])[0]
 
 

@@ -18,7 +18,7 @@ from gradwave.training.execution.checkpoints import LIMIT_VARIABLE, Checkpoints,
 from gradwave.training.execution.hidden_state import HiddenState
 from gradwave.training.execution.job import Job, Trained
 from gradwave.training.execution.local import train_locally
-from gradwave.training.execution.means import provided
+from gradwave.training.execution.means import StartAfresh, provided
 from gradwave.training.execution.naming import bytes_of, name_of, name_of_task, name_of_tensor
 from gradwave.training.execution.spread import can_spread, spread
 from gradwave.training.tasks.task import Task
@@ -38,7 +38,7 @@ class Trainer:
         """`is_lent` if a user's algorithm has the task."""
         self.task, self._means = task, provided()
         self._checkpoints = self._means.checkpoints if task.trains else None
-        self._has_measured = False
+        self._has_measured, self._is_lent = False, is_lent
         if task.trains:
             _keep_freed_memory()
         self.state = HiddenState(task, is_lent, self)
@@ -55,7 +55,21 @@ class Trainer:
         return self._checkpoints
 
     def name(self, *parts: Any) -> str:
-        return name_of(self._name_of_task, self.state.of_model(), *parts)
+        name = name_of(self._name_of_task, self.state.of_model(), *parts)
+        self.state.look()
+        return name
+
+    def require_the_named_task(self) -> None:
+        """Before a step that was passed over is made after all."""
+        self.state.look()
+        if self.state.changed:
+            raise StartAfresh
+
+    def hold(self, weights: Tensor, training: bool) -> None:
+        """Leave a lent module as a training or a measurement would, whether that was made or stored."""
+        if self._is_lent and self.task.trains:
+            self.task.layout.write(weights)
+            self.task.module.train(training).zero_grad()
 
     @functools.cached_property
     def _name_of_task(self) -> str:

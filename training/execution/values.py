@@ -114,6 +114,8 @@ class Values:
     def _load(self, value: Value) -> bool:
         if (vector := self._trainer.load(value.name)) is not None:
             self._hold(value, vector)
+        else:
+            self._trainer.require_the_named_task()
         return vector is not None
 
     def _hold(self, value: Value, vector: Tensor) -> None:
@@ -138,7 +140,10 @@ class Values:
     def evaluate(self, model: Value | Tensor, worker: int | None = None) -> Row:
         trainer = self._trainer
         name = trainer.name("evaluate", self.of(model).name, worker) if trainer.checkpoints else ""
-        return trainer.remembered(name, lambda: trainer.evaluate(self.vector(model), worker))
+        found = trainer.remembered(name, lambda: trainer.evaluate(self.vector(model), worker))
+        if isinstance(model, Tensor):
+            trainer.hold(model, training=False)
+        return found
 
     def measure(self, model: Value | Tensor) -> tuple[float | None, float | None]:
         found = self.evaluate(model)

@@ -30,7 +30,7 @@ _MEASURED_AT_ONCE = 256
 _MEASURED_BYTES = 2**24
 """Of a batch's inputs and outputs. The activations between them may be many times as large."""
 
-_kept: cachetools.LRUCache[Any, Data] = cachetools.LRUCache(3)
+_kept: cachetools.LRUCache[Any, tuple[Data, object]] = cachetools.LRUCache(3)
 
 
 def build_task(settings: TaskSettings, workers: int, seeds: Seeds, measure: MeasureSettings | None = None) -> Task:
@@ -61,10 +61,16 @@ def data_of(settings: TaskSettings, seeds: Seeds) -> Data:
     options["natural"] = settings.natural if settings.gives_partition else None
     seed = seeds.seed if is_code else 0
     key = (settings.dataset, settings.collate, seed, repr(options))
-    data = _kept.get(key) or _load(settings.dataset, settings.collate, seed, options)
+    data, writes = _kept.get(key, (None, None))
+    if data is None or _writes(data) != writes:  # An earlier run's algorithm may have changed the examples.
+        data = _load(settings.dataset, settings.collate, seed, options)
     if all(isinstance(split.inputs, torch.Tensor) for split in (data.train, data.test) if split):
-        _kept[key] = data
+        _kept[key] = data, _writes(data)
     return data
+
+
+def _writes(data: Data) -> list[tuple[int, ...]]:
+    return [split.writes for split in (data.train, data.test) if split]
 
 
 def _load(dataset: str | Reference, collate: Reference | None, seed: int, options: dict[str, Any]) -> Data:

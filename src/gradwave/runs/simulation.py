@@ -1,7 +1,9 @@
 """One run, from its settings to its stored form. This is what a child process does."""
 
 import contextlib
+import dataclasses
 import json
+import uuid
 from collections.abc import Callable, Iterator
 
 from gradwave.harness.kernel.building import build_network, build_program
@@ -16,7 +18,7 @@ from gradwave.runs.pace import Pace
 from gradwave.store.parts import RunFiles, encode_tables
 from gradwave.store.versions import versions
 from gradwave.training.execution.checkpoints import Checkpoints
-from gradwave.training.execution.means import Means, providing
+from gradwave.training.execution.means import Means, StartAfresh, providing
 
 
 @contextlib.contextmanager
@@ -40,7 +42,9 @@ def simulate(
     checkpoints = Checkpoints(allowance.checkpoints, allowance.family) if allowance.checkpoints else None
     means = Means(allowance.cores, checkpoints, allowance.family + _origin(settings, repetition) if checkpoints else "")
     try:
-        with providing(means):
+        with contextlib.suppress(StartAfresh), providing(means):
+            return _simulate(settings, repetition, on_progress)
+        with providing(dataclasses.replace(means, origin=uuid.uuid4().hex)):  # Under which nothing is stored yet.
             return _simulate(settings, repetition, on_progress)
     finally:
         if checkpoints:

@@ -264,6 +264,57 @@ def test_a_model_with_hidden_state_starts_afresh_and_says_so(make, tmp_path, cap
     assert again.result == make(own, tmp_path / "alone").result
 
 
+DRIFTING = """
+import torch, world
+class Net(torch.nn.Linear):
+    def __init__(self): super().__init__(2, 2)
+    def forward(self, x): return super().forward(x) * world.scale
+class Lazy(torch.utils.data.Dataset):
+    def __len__(self): return 24
+    def __getitem__(self, i): return torch.tensor([i / 9, i % 2]), (i + world.flip) % 2
+def select(seen, name):
+    if seen.time_s > 0.05:
+        setattr(world, name, 3)
+    return seen.workers
+"""
+
+
+@pytest.mark.parametrize(("key", "part", "name"), [("model", "Net", "scale"), ("dataset", "Lazy", "flip")])
+def test_a_task_that_other_code_changes_with_the_time_is_not_shared(make, tmp_path, key, part, name):
+    """Only the slow network lasts long enough, and by then the rounds that it passed over are no longer stored."""
+    (tmp_path / "world.py").write_text("scale, flip = 1, 0")
+    (tmp_path / "own.py").write_text(DRIFTING)
+    task = {"dataset": (torch.arange(48.0).view(24, 2) / 48, torch.arange(24) % 2), key: f"{tmp_path}/own.py:{part}"}
+    own = fedavg(selection=f"{tmp_path}/own.py:select", selection_options={"name": name}) | {"task": task}
+    fast, slow = (table(rounds=5, rate_bps=rate_bps, **own) for rate_bps in (1e9, 2e4))
+    first = make(fast, tmp_path / "checkpoints")
+    tidy(tmp_path / "checkpoints")
+    second = make(slow, tmp_path / "checkpoints")
+    assert second.result == make(slow).result
+    assert second.result[1] != first.result[1]
+
+
+def test_an_algorithm_that_reaches_into_the_task_gets_what_it_gets_alone(make, tmp_path):
+    class Reaching(gradwave.Algorithm):
+        def server(self, node):
+            task, weights = self.task, self.task.initial
+            for round in range(1, 1000):
+                if round == self.options["poisoned"]:
+                    task.data.train.targets[task.shares[0]] = 0
+                weights = weights + self.train(1, weights, round)[1]
+                held = {"bias": task.module[0].bias.sum().item(), "mode": task.module.training}
+                yield node.sleep(1)
+                node.record(weights, **held)
+
+        def worker(self, node):
+            yield node.recv()
+
+    tables = [table(rounds=3, algorithm={"kind": Reaching, "options": {"poisoned": round}}) for round in (0, 1, 3, 0)]
+    alone = [make(one).result for one in tables]
+    assert alone[0] == alone[3] != alone[2]
+    assert [make(one, tmp_path).result for one in tables] == alone
+
+
 def test_the_limit_holds_and_a_run_still_resumes_from_its_last_round(make, tmp_path, monkeypatch):
     monkeypatch.setenv(LIMIT_VARIABLE, "3e5")
     make(table(WIDE, rounds=20), tmp_path, cut=0.8)
