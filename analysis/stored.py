@@ -38,6 +38,18 @@ def short_keys(keys: list[str]) -> list[str]:
     return [key if name in ambiguous else name for key, name in zip(keys, short, strict=True)]
 
 
+def value_label(value: object) -> str:
+    """A swept value, as one would type it in an experiment file.
+
+    >>> [value_label(value) for value in (40e6, 144.4e6, 2.4e9, 0.25, 1000000, "int8")]
+    ['40e6', '144.4e6', '2.4e9', '0.25', '1000000', 'int8']
+    """
+    if not isinstance(value, float):
+        return str(value)
+    exponent = 9 if abs(value) >= 1e9 else 6
+    return f"{value / 10**exponent:g}e{exponent}" if 1e6 <= abs(value) < 1e12 else f"{value:g}"
+
+
 def point_label(columns: dict[str, Any]) -> str:
     """A point's case and swept values, for a legend.
 
@@ -46,6 +58,6 @@ def point_label(columns: dict[str, Any]) -> str:
     """
     parts = []
     for name, (key, value) in zip(short_keys(list(columns)), columns.items(), strict=True):
-        shown = f"{value:g}" if isinstance(value, float) else str(value)
+        shown = value_label(value)
         parts.append(shown if key == "case" else f"{name} = {shown}")
     return ", ".join(parts)

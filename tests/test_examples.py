@@ -180,3 +180,11 @@ def test_lora_sends_its_adapters_alone_and_trains_with_the_models_own_loss(tmp_p
     assert result.run.accuracy == pytest.approx(
         (outputs.logits.argmax(2)[:, :-1] == tokens[:, 1:]).float().mean().item()
     )
+
+
+def test_the_formula_holds_for_two_workers_in_a_quiet_room_and_not_beside_a_neighbour():
+    script = runpy.run_path(EXAMPLES / "formula.py")
+    rate_bps = script["goodput_bps"](script["ROOM"])
+    assert 0.7 * 143.4e6 < rate_bps < 143.4e6
+    assert script["crowds"](rate_bps, [2]).loc[2].between(0.9, 1.1).all()
+    assert (script["other_traffic"](rate_bps, [40]).loc[40] > 1.1).all()

@@ -16,7 +16,7 @@ from gradwave.analysis.drawing import save_pdf
 from gradwave.analysis.report.scope import Scope
 from gradwave.analysis.series import Series
 from gradwave.analysis.spreadsheet import csv_bytes
-from gradwave.analysis.stored import short_keys
+from gradwave.analysis.stored import short_keys, value_label
 
 _MOST_ROWS = 500
 _OPEN_ROWS = 25
@@ -149,7 +149,7 @@ def _with_swept_columns(header: list[str], rows: list[list[Cell]]) -> tuple[list
         values = (series.swept.get(key, "") for key in keys)
         return [
             Cell(rest, order=None if rest else series.number, colour=name.colour, lead=name.lead),
-            *(Cell(f"{v:g}", order=v) if type(v) in (int, float) else Cell(str(v)) for v in values),
+            *(Cell(value_label(v), order=v if type(v) in (int, float) else None) for v in values),
         ]
 
     expanded = [[*cells(row[0], series), *row[1:]] for row, series in zip(rows, every, strict=True)]

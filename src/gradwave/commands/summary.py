@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from gradwave.analysis.notes import group_notes
-from gradwave.analysis.stored import short_keys
+from gradwave.analysis.stored import short_keys, value_label
 from gradwave.store.results import Results
 from gradwave.studies.study import PLOT, Tally
 
@@ -63,7 +63,7 @@ def print_summary(results: Results, folder: Path, tally: Tally) -> None:
     table.add_column("stopped by")
     groups = runs.groupby(["point", *by_task], dropna=False, sort=False)
     for (point, *task), group in itertools.islice(groups, _MOST_ROWS):
-        labels = [f"{value:g}" if isinstance(value, float) else str(value) for value in results.points[point].values()]
+        labels = [value_label(value) for value in results.points[point].values()]
         labels += [name if isinstance(name, str) else "" for name in task]
         cells = [_mean(group[key], form) for key, (_, form) in shown.items()]
         counts = group["stop_reason"].value_counts(sort=False)
