@@ -213,7 +213,7 @@ class Medium
     static constexpr double ENERGY_W = 6.309573e-10;              // -62 dBm.
     static constexpr double FLOOR_W_PER_HZ = 7.943282e-14 / 20e6; // -101 dBm in 20 MHz.
 
-    static constexpr size_t CROWD_NODES = 128;
+    static constexpr size_t CROWD_NODES = 64;
 
     struct Listener
     {

@@ -71,7 +71,7 @@ class Geometry
 
     double DistanceM(int a, int b, int64_t nowNs)
     {
-        return Distance(Position(a, nowNs), Position(b, nowNs));
+        return Moves() ? Distance(Position(a, nowNs), Position(b, nowNs)) : Distance(m_walks[a].from, m_walks[b].from);
     }
 
     // What twice the distance adds to the loss.

@@ -64,9 +64,9 @@ class Propagation
         return FromDb(lowestDbm - 30 - lossDb) >= powerW;
     }
 
-    double DelayNs(int sender, int listener, int64_t nowNs)
+    int DelayNs(int sender, int listener, int64_t nowNs)
     {
-        return std::round(geometry.DistanceM(sender, listener, nowNs) / LIGHT_M_PER_NS);
+        return geometry.DistanceM(sender, listener, nowNs) * (1 / LIGHT_M_PER_NS) + 0.5;
     }
 
     // Of one frame, at every node. A power below `floorW` is no more than noise, and counts as none.

@@ -108,7 +108,16 @@ DsssModes()
         {
             const std::string name = std::string("DsssRate") + text + "Mbps";
             const Mode* response = mbps > 2 ? &made[1] : nullptr;
-            made.push_back({name, mbps * 1e6, ErrorCurves::Of(name), 192'000, 1000, 0, 0, response});
+            made.push_back({.name = name,
+                            .rateBps = mbps * 1e6,
+                            .curves = ErrorCurves::Of(name),
+                            .preambleNs = 192'000,
+                            .symbolNs = 1000,
+                            .serviceBits = 0,
+                            .response = response,
+                            .widthHz = 22e6,
+                            .detectionWidthHz = 20e6,
+                            .noiseW = NoiseW(20e6)});
         }
         return made;
     }();
