@@ -24,7 +24,8 @@ class Association
     // A station that has walked into range joins, and one that has joined stays so.
     bool HasJoined(int node, int64_t nowNs)
     {
-        return m_joined[node] = m_joined[node] || (m_geometry.Moves() && CanJoin(node, nowNs));
+        m_joined[node] = m_joined[node] || (m_geometry.Moves() && CanJoin(node, nowNs));
+        return m_joined[node];
     }
 
   private:

@@ -144,7 +144,8 @@ class FrameExchanges
         int64_t txopEndNs;  // 0 if it has only this one exchange.
         int cleared;        // The receiver that has answered in this TXOP, and so needs no RTS.
         bool awaitsCts;
-        double quality; // Of the last frame, as its receiver reports it.
+        double snr; // Of the last frame, as its receiver reports it.
+        const Mode* snrMode;
     };
 
     int64_t NowNs() const
@@ -379,7 +380,8 @@ class FrameExchanges
             m_timeline.Schedule({NowNs() + m_phy.ResponseTimeoutNs(*ppdu.mode), Event::RESPONSE_OVERDUE, ppdu.sender});
             return nullptr;
         }
-        exchange.quality = ppdu.mode->Quality(reception.snr);
+        exchange.snr = reception.snr;
+        exchange.snrMode = ppdu.mode;
         const int bytes = rts ? ACK_BYTES : exchange.responseBytes;
         Ppdu& response =
             Control(rts ? CTS : ACK, ppdu.receiver, ppdu.sender, ppdu.mode->Response(), bytes, startNs, ppdu.navEndNs);
@@ -451,7 +453,7 @@ class FrameExchanges
             Fail(exchange);
             return nullptr;
         }
-        tid.station->Report(exchange.quality);
+        tid.station->Report(exchange.snr, *exchange.snrMode);
         exchange.cleared = tid.dst;
         if (std::exchange(exchange.awaitsCts, false))
         {
@@ -519,7 +521,7 @@ class FrameExchanges
             {
                 GoWithoutBlockAcks(tid);
             }
-            tid.station->Report(0);
+            tid.station->StartAfresh();
             queue.addbas.erase(queue.addbas.begin());
         }
         m_queues.CountSilence(queue, tid);

@@ -6,6 +6,7 @@
 #include "phy/propagation.h"
 
 #include <unordered_map>
+#include <utility>
 
 namespace gradwave::fast
 {
@@ -44,18 +45,25 @@ Fastest(const std::vector<Mode>& modes, double quality)
 // A receiver as one sender sees it, whichever queue sends to it.
 struct RemoteStation
 {
-    // Ideal rate control goes by the SNR at which the receiver got the last frame that it answered; 0 starts afresh.
-    void Report(double measured)
+    // Ideal rate control goes by the SNR at which the receiver got the last frame that it answered. As in ns-3, it
+    // chooses again only when that changes, even if the frame was 802.11b's, whose SNR counts for 22 MHz.
+    void Report(double measured, const Mode& sentAt)
     {
-        if (modes->size() > 1 && measured != quality)
+        quality = sentAt.Quality(measured);
+        if (modes->size() > 1 && std::exchange(snr, measured) != measured)
         {
-            quality = measured;
             mode = &Fastest(*modes, quality);
         }
     }
 
+    void StartAfresh()
+    {
+        Report(0, *mode);
+    }
+
     const std::vector<Mode>* modes = nullptr;
     const Mode* mode = nullptr; // For data.
+    double snr = 0;
     double quality = 0;
     int silences = 0; // Unanswered frames since a packet was last acknowledged.
     Decibels dataSnr;
@@ -88,7 +96,7 @@ class RateControl
             if (const Mode& mode = m_phy.lowest; m_associated) // Association has told the two ends their SNR.
             {
                 const double powerW = m_propagation.MeanW(node, other, nowNs);
-                station.Report(mode.Quality(powerW * mode.Diversity(m_phy.radios[other].streams) / mode.noiseW));
+                station.Report(powerW * mode.Diversity(m_phy.radios[other].streams) / mode.noiseW, mode);
             }
         }
         return station;

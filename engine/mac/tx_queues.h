@@ -234,7 +234,7 @@ class TxQueues
         tid.station->silences += m_phy.common.IsHt();
         if (tid.station->silences == 2 * USUAL_LIMIT)
         {
-            tid.station->Report(0);
+            tid.station->StartAfresh();
         }
         if (tid.station->silences >= 3 * std::max(USUAL_LIMIT, m_settings.retryLimit))
         {
@@ -344,7 +344,7 @@ class TxQueues
         }
         // The receiver is told to stop waiting for it, and rate control starts afresh.
         tid.request = tid.agreement == TidQueue::Agreement::ESTABLISHED ? TidQueue::Request::DUE : tid.request;
-        tid.station->Report(0);
+        tid.station->StartAfresh();
         return Drop(queue, mpdus.run, RETRY_LIMIT);
     }
 

@@ -25,18 +25,29 @@ AgreeOnBasics(Ptr<WifiNetDevice> device)
     }
 }
 
-// Whether the device has agreed on its basic rates, and would lose them to a stranger.
+// Whether the device would get a stranger wrong. On 802.11b it would lose the basic rates that it has agreed on. At
+// 6 GHz it would take one that it hears before it sends to it for an 802.11a radio, with no aggregates.
 inline bool
 NeedsIntroductions(Ptr<WifiNetDevice> device)
 {
-    return device->GetStandard() == WIFI_STANDARD_80211b && device->GetMac()->GetTypeOfStation() == ADHOC_STA &&
-           device->GetRemoteStationManager()->GetNBasicModes() == 2;
+    const bool agreed =
+        device->GetStandard() == WIFI_STANDARD_80211b && device->GetRemoteStationManager()->GetNBasicModes() == 2;
+    return device->GetMac()->GetTypeOfStation() == ADHOC_STA && (agreed || device->GetMac()->Is6GhzBand(0));
 }
 
 inline void
 Introduce(Ptr<WifiNetDevice> device, Mac48Address stranger)
 {
-    if (const auto manager = device->GetRemoteStationManager(); manager->IsBrandNew(stranger))
+    const Ptr<WifiRemoteStationManager> manager = device->GetRemoteStationManager();
+    if (!manager->IsBrandNew(stranger))
+    {
+        return;
+    }
+    if (const Ptr<WifiMac> mac = device->GetMac(); mac->Is6GhzBand(0))
+    {
+        manager->AddStationHe6GhzCapabilities(stranger, mac->GetHe6GhzBandCapabilities(0));
+    }
+    else
     {
         for (const WifiMode& mode : device->GetPhy()->GetModeList())
         {

@@ -211,3 +211,23 @@ def test_a_worker_that_cannot_associate_takes_no_airtime(engine):
         outcomes = {outcome.dst: outcome for outcome in until(wifi, S, enough=2)}
     assert (outcomes[1].status, outcomes[1].attempts, outcomes[2].status) == ("lost", 0, "delivered")
     assert outcomes[1].time_ns == pytest.approx(21 * 10 * MS, rel=0.02)  # Its first packet, and twenty repairs.
+
+
+@both_engines
+def test_an_ad_hoc_worker_at_6_ghz_answers_as_fast_as_it_was_sent_to(engine):
+    with cell(engine=engine, standard="802.11ax", band_hz=6e9, rate_control="ideal") as wifi:
+        wifi.send(Transfer(0, 0, (1,), 200_000, "model"))
+        (download,) = until(wifi, S, enough=1)
+        (reply,) = upload(wifi, [1], 200_000)
+    assert reply.air_ns == pytest.approx(download.air_ns, rel=0.02)
+
+
+def test_the_engines_choose_one_rate_where_association_at_1_mbps_decides_it():
+    # The SNR is 13.1 dB. 36 Mb/s needs 13.5, which it seems to be in the 22 MHz of 802.11b.
+    def rate_bps(engine):
+        link = {"standard": "802.11g", "rate_control": "ideal", "positions_m": [[0, 0], [78.5, 0]]}
+        with cell(engine=engine, **link, **AP) as wifi:
+            upload(wifi, [1], 20_000)
+            return wifi.link(0, 1).rate_bps
+
+    assert rate_bps("fast") == rate_bps("ns3")
