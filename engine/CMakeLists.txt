@@ -20,7 +20,7 @@ if(CCACHE)
 endif()
 
 if(GRADWAVE_TESTS)
-  add_compile_options(-O1 -g1 -Wall -Wextra -Wpedantic -Wno-missing-field-initializers -Werror)
+  add_compile_options(-O0 -g1 -Wall -Wextra -Wpedantic -Wno-missing-field-initializers -Werror)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   if(GRADWAVE_SANITIZERS)
     add_compile_options(-fsanitize=${GRADWAVE_SANITIZERS} -fno-sanitize-recover=all)
