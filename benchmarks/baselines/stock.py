@@ -28,6 +28,8 @@ BACKGROUND, UPDATE = 0x88B5, 0x88B6
 ns.cppyy.include(__file__.replace("stock.py", "stock_callbacks.h"))
 callbacks = ns.cppyy.gbl.stock
 new_packet = ns.Create[ns.Packet, "unsigned int"]
+_KEPT: list[Callable[..., Any]] = []
+"""The bindings hold no reference to a callback, and hand the wrapper of one that has been freed to the next."""
 
 
 class Cell:
@@ -62,7 +64,7 @@ class Cell:
             self.devices[worker].Send(new_packet(PACKET_BYTES), self.server, BACKGROUND)
             callbacks.Later(draws.expovariate(packets_per_s / WORKERS), background, worker)
 
-        self._alive = receive, background
+        _KEPT.extend((receive, background))
         callbacks.OnReceive(self.devices[0], receive)
         for worker in range(1, WORKERS + 1):
             callbacks.Later(draws.expovariate(packets_per_s / WORKERS), background, worker)

@@ -8,9 +8,10 @@ import pytest
 from gradwave.commands.validate import report
 from gradwave.experiment.points import read_experiment
 from gradwave.harness.support.errors import GradwaveError, InputError
-from gradwave.validation import own_cell, wifi_aggregates, wifi_engines
+from gradwave.validation import own_cell, wifi_aggregates, wifi_drawn, wifi_engines
 from gradwave.validation.cells import plain_cell
 from gradwave.validation.check import Check
+from gradwave.validation.drawn_cells import drawn
 from support import command
 
 
@@ -43,6 +44,20 @@ def test_the_lean_phy_and_the_fast_engine_train_as_the_full_phy_does():
     checks = wifi_engines.measure(quick=True, jobs=1)
     assert [check.verdict for check in checks] == ["pass"] * 8
     assert any(check.error for check in checks), "the fast engine was compared with itself"
+
+
+@pytest.mark.parametrize(("missed", "verdict"), [(5, "pass"), (6, "miss")])
+def test_95_of_100_drawn_cells_must_agree_and_the_rest_are_listed(missed, verdict):
+    cells = [[Check("", "round", 1, 1, 0.05), Check("", f"{n}", 1 + 0.1 * (n < missed), 1, 0.05)] for n in range(100)]
+    count, *listed = wifi_drawn.summary(cells)
+    assert (count.measured, count.verdict) == (100 - missed, verdict)
+    assert [(check.case, check.verdict) for check in listed] == [(f"{n}", "shown") for n in range(missed)]
+
+
+def test_a_drawn_cell_runs_on_both_engines():
+    name, cell = drawn(1)
+    for check in wifi_drawn.compare(name, cell):
+        assert check.verdict == "pass" and check.error != 0 and 0 < check.noise < 0.1
 
 
 def test_aggregates_take_the_airtime_of_the_standards_formulas():

@@ -15,9 +15,9 @@ from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.validation.check import Check
 
 _LEGEND = {
-    "interval": "interval: the error's 99% confidence interval, corrected for the number of comparisons.",
+    "interval": "interval: the error's 99% confidence interval, corrected for the number of comparisons it judges.",
     "within noise": "within noise: the error is above what is allowed, but its interval holds zero.",
-    "shown": "shown: the formula is known to fail here, or the device and the room decide the measurement.",
+    "shown": "shown: the formula fails here, the device and the room decide, or only the count of cells is judged.",
 }
 
 
@@ -28,6 +28,9 @@ def validate(
     overrides: Overrides = None,
     quick: Annotated[bool, typer.Option("--quick", help="A sample of the checks, or smaller messages.")] = False,
     hardware: Annotated[bool, typer.Option("--hardware", help="Only the checks against real hardware.")] = False,
+    engines: Annotated[
+        bool, typer.Option("--engines", help="Only the fast engine against ns-3, in cells drawn at random.")
+    ] = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE.png", help="Draw simulated against measured hardware.")
     ] = None,
@@ -37,9 +40,12 @@ def validate(
     """Check the simulation against hardware, theory and ns-3, or the fast engine on your own cell."""
     if plot and not plot.absolute().parent.is_dir():
         raise InputError(f"--plot: there is no folder {plot.parent}; make it, or name another file")
+    if engines and (hardware or plot):
+        raise InputError(f"--engines: leaves out what {'--hardware' if hardware else '--plot'} needs; choose one")
     if experiment is not None:
-        if hardware or plot:
-            raise InputError(f"{'--hardware' if hardware else '--plot'}: is not about an experiment; leave one out")
+        if hardware or plot or engines:
+            option = "--hardware" if hardware else "--plot" if plot else "--engines"
+            raise InputError(f"{option}: is not about an experiment; leave one out")
         from gradwave.experiment.points import read_experiment
 
         checked = read_experiment(experiment, overrides or ())
@@ -57,6 +63,7 @@ def validate(
         picture,
         wifi_access,
         wifi_aggregates,
+        wifi_drawn,
         wifi_engines,
         wifi_hardware,
         wifi_radio,
@@ -71,11 +78,14 @@ def validate(
         "802.11ax under p-persistence and OFDMA": wifi_access,
         "Priorities, link SNR and fades": wifi_radio,
         "Wi-Fi engines": wifi_engines,
+        "The fast engine against ns-3 in drawn cells": wifi_drawn,
         "Fading against theory": fading,
         "Cellular against theory": cellular,
         "Cellular against ns-3's LTE": lte,
     }
-    stages = dict(itertools.islice(stages.items(), 1 if hardware else None))
+    if hardware or engines:
+        only = wifi_hardware if hardware else wifi_drawn
+        stages = {title: stage for title, stage in stages.items() if stage is only}
     for number, (title, stage) in enumerate(stages.items(), 1):
         print(f"[{number}/{len(stages)}] {title}", file=sys.stderr)
         checks += stage.measure(quick, jobs)
