@@ -115,12 +115,12 @@ def cpu_s(experiment: dict) -> float:
 
 def overhead() -> bool:
     """Beside the same run with a given time for each sample, for which no work is counted."""
-    instant = {"network": {"kind": "links"}, "stop": {"rounds": 20}}
+    instant = {"network": {"kind": "links"}}
     app = {"kind": "flower", "app": APP}
     runs = {
         "logistic, windowed_gd": (instant, 0.05),
         "logistic, fedavg": (instant | {"algorithm": {"kind": "fedavg"}}, 0.05),
-        "mlp, fedavg": (instant | {"algorithm": {"kind": "fedavg"}, "task": {"model": "mlp"}}, 0.05),
+        "mlp, fedavg": (instant | {"algorithm": {"kind": "fedavg"}, "task": {"model": "mlp"}, "stop.rounds": 10}, 0.05),
         **{
             f"Flower, {clients} clients": (
                 {

@@ -1,7 +1,7 @@
 """What a computation consists of, in the kinds of work that hardware has a price for."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gradwave.harness.settings.hardware import Prices
@@ -34,6 +34,11 @@ class Work(NamedTuple):
 
     def __bool__(self) -> bool:
         return any(self)
+
+    @classmethod
+    def total(cls, works: Sequence["Work"]) -> "Work":
+        """Their sum, in less time than by adding."""
+        return cls._make(map(sum, zip(*works, strict=True))) if works else cls()
 
     @property
     def flops(self) -> float:

@@ -25,6 +25,7 @@ from gradwave.harness.support.replacing import replaced
 from gradwave.training.hardware.operations import Tally, tensors_in
 
 _PLAIN = frozenset({int, float, bool, str, type(None)})
+_OPTIONS = _PLAIN - {type(None)} | {tuple}
 
 
 @dataclass(eq=False)
@@ -115,7 +116,7 @@ class Count:
         self._optimizers: weakref.WeakKeyDictionary[torch.optim.Optimizer, int] = weakref.WeakKeyDictionary()
         self._samples: list[list[int]] = []
         self._repeats: collections.Counter[tuple[_Stretch, str]] = collections.Counter()
-        self._watched = Work()
+        self._watched: list[Work] = []
         self._stretch = self._last_backward = _Stretch("gap", varies=True)
         self._graph: list[_Stretch] = []  # The stretches that the next backward pass may run through.
         self._is_watching = self._is_inside = self._has_gradients = False
@@ -130,7 +131,9 @@ class Count:
     @property
     def all_work(self) -> Work:
         repeated = (stretch.works[ending] * times for (stretch, ending), times in self._repeats.items())
-        return sum(repeated, self._watched + self._tally.work)
+        self._watched = [Work.total([*self._watched, *repeated])]
+        self._repeats.clear()
+        return self._watched[0] + self._tally.work if self._is_watching else self._watched[0]
 
     @property
     def samples(self) -> int:
@@ -200,8 +203,8 @@ class Count:
     def _meet(self, module: nn.Module) -> _Model:
         parameters, layers = list(module.parameters()), []
         for layer in module.modules():
-            options = [value for value in vars(layer).values() if type(value) in _PLAIN or _is_sizes(value)]
-            layers.append((type(layer).__qualname__, *options))
+            options = [value for value in vars(layer).values() if type(value) in _OPTIONS]
+            layers.append((type(layer).__qualname__, *filter(_is_plain, options)))
         sizes = [object() if nn.parameter.is_lazy(part) else (part.shape, part.dtype) for part in parameters]
         model = self._models[module] = _Model(self._counter.number((*layers, *sizes)), parameters, [0])
         self._samples.append(model.samples)
@@ -255,7 +258,7 @@ class Count:
             self._learn(stretch, ending)
         elif stretch.kind == "forward" and self._layers != stretch.layers:
             # It has skipped or repeated layers without looking at a tensor, so this once its work is an estimate.
-            self._watched += stretch.works[ending] * ((1 + self._layers) / (1 + stretch.layers))
+            self._watched.append(stretch.works[ending] * ((1 + self._layers) / (1 + stretch.layers)))
             stretch.varies = True
         else:
             self._repeats[stretch, ending if ending in stretch.works else next(iter(stretch.works))] += 1
@@ -265,9 +268,8 @@ class Count:
         self._watch(following.varies or not following.works or (ending == "gap" and self._watches_gaps))
 
     def _learn(self, stretch: _Stretch, ending: str) -> None:
-        tally = self._tally
-        work, reads_values, tally.work, tally.reads_values = tally.work, tally.reads_values, Work(), False
-        self._watched += work
+        work, reads_values = self._tally.take()
+        self._watched.append(work)
         stretch.works.setdefault(ending, work)
         if stretch.kind == "forward":
             stretch.layers = self._layers
@@ -286,8 +288,8 @@ class Count:
         self._is_watching = watches
 
 
-def _is_sizes(value: object) -> bool:
-    return type(value) is tuple and all(type(part) is int for part in value)
+def _is_plain(value: object) -> bool:
+    return type(value) is not tuple or _PLAIN.issuperset(map(type, value))
 
 
 def _shapes(value: Any) -> Hashable:

@@ -22,6 +22,7 @@ _READING_VALUES = (
     *("unique_consecutive", "repeat_interleave", "bincount"),
 )
 """After these, what a model does may depend on the values of its inputs, and not only on their shapes."""
+_INDEX = torch.ops.aten.index.Tensor
 _SERIAL = ("pool", "bernoulli", "native_dropout")
 _GRU_OPERATIONS = 9
 """In one pass over one time step of a recurrent layer that torch does not fuse."""
@@ -131,10 +132,12 @@ class _Kind(NamedTuple):
     Attributes:
         is_free: It makes a view or reserves memory, and computes nothing.
         is_unknown: It is an extension's or a vendor library's, and may do any amount of work.
+        is_for_each: It stands for one operation on each tensor of a list.
     """
 
     is_free: bool
     is_unknown: bool
+    is_for_each: bool
     reads_values: bool
     formula: Formula | None
 
@@ -148,7 +151,7 @@ def _kind(operation: Any) -> _Kind:
         formula = _serial
     is_free = operation.is_view or name in _FREE or "empty" in name or operation.namespace in ("profiler", "prim")
     is_unknown = operation.namespace != "aten" or name.startswith(("mkldnn_", "_cudnn_rnn", "miopen_rnn"))
-    return _Kind(is_free, is_unknown, name in _READING_VALUES, formula)
+    return _Kind(is_free, is_unknown, name.startswith("_foreach"), name in _READING_VALUES, formula)
 
 
 class Tally(TorchDispatchMode):
@@ -157,14 +160,14 @@ class Tally(TorchDispatchMode):
     A recurrent layer is counted by formula, since the operations that it turns into depend on the host.
 
     Attributes:
-        work: So far. Its user may reset it.
         reads_values: Whether an operation has handed values to Python, or has given a shape that depends on them.
         uncounted: The names of operations whose work is not known.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.work = Work()
+        self._operations = self._written_bytes = 0
+        self._formulas: list[Work] = []
         self.reads_values = False
         self.uncounted: set[str] = set()
         self._is_muted = False
@@ -172,29 +175,41 @@ class Tally(TorchDispatchMode):
         self._recurrent: list[tuple[int, int, Work]] = []
         self._last_recurrent = -1
 
+    @property
+    def work(self) -> Work:
+        """Since the last `take`."""
+        return Work.total([Work(operations=self._operations, written_bytes=self._written_bytes), *self._formulas])
+
+    @work.setter
+    def work(self, work: Work) -> None:
+        self._operations, self._written_bytes, self._formulas = 0, 0, [work]
+
+    def take(self) -> tuple[Work, bool]:
+        """The work and `reads_values`, which start afresh."""
+        found = self.work, self.reads_values
+        self._operations, self._written_bytes, self._formulas, self.reads_values = 0, 0, [], False
+        return found
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Otherwise the first operation imports torch's compiler, which takes a second or two."""
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        kind = _kind(func)
-        self.reads_values |= kind.reads_values or (func is torch.ops.aten.index.Tensor and _has_mask(args[1]))
+        result, kind = func(*args, **(kwargs or {})), _kind(func)
+        if kind.reads_values or (func is _INDEX and _has_mask(args[1])):
+            self.reads_values = True
         if kind.is_free or self._is_muted or (self._recurrent and self._is_in_recurrent_backward()):
             return result
         if kind.is_unknown:
             self.uncounted.add(func.name())
             return result
+        self._operations += len(args[0]) if kind.is_for_each else 1
         # An optimizer's kernel for a list of tensors changes them in place, and returns nothing.
-        written = list(tensors_in(args[:1] if result is None else result))
-        is_list = bool(args) and isinstance(args[0], list) and func.__name__.startswith("_foreach")
-        self.work += Work(
-            operations=len(args[0]) if is_list else 1,
-            written_bytes=sum(_values(tensor) * tensor.element_size() for tensor in written),
-        )
+        for tensor in tensors_in(args[:1] if result is None else result):
+            self._written_bytes += _values(tensor) * tensor.element_size()
         if kind.formula:
-            self.work += kind.formula(args, result)
+            self._formulas.append(kind.formula(args, result))
         return result
 
     def run_recurrent(self, layer: nn.RNNBase, inputs: Any, run: Callable[[], Any], is_counted: bool) -> Any:
@@ -208,7 +223,7 @@ class Tally(TorchDispatchMode):
         if (end := torch.autograd._get_sequence_nr()) > first:  # type: ignore[attr-defined]
             self._recurrent.append((first, end, work * (1 + trains)))
         if is_counted:
-            self.work += work
+            self._formulas.append(work)
         return result
 
     def _is_in_recurrent_backward(self) -> bool:
@@ -221,7 +236,8 @@ class Tally(TorchDispatchMode):
         if not first <= number < end:
             return False
         if first != self._last_recurrent:
-            self._last_recurrent, self.work = first, self.work + work
+            self._last_recurrent = first
+            self._formulas.append(work)
         return True
 
 

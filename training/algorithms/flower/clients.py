@@ -56,7 +56,9 @@ class Clients:
         time = CallTime()
         reply, count = self._call(node, request, time)
         samples, work = self._work_of(node, request, reply, count)
-        idle_s = max(time.slept_s, time.read_s - node.time_to_compute_s(samples, work=work))
+        idle_s = time.slept_s
+        if time.read_s > idle_s:
+            idle_s = max(idle_s, time.read_s - node.time_to_compute_s(samples, work=work))
         if idle_s:
             yield node.sleep(idle_s)
         if samples or work:
@@ -122,7 +124,7 @@ class Clients:
             return samples, work
         key = self._own.examples_metric
         if reported:
-            parameters = max(parameters_in(reply), parameters_in(request.instruction))
+            parameters = parameters_in(request.instruction) or parameters_in(reply)
             basis = ", as for a dense model" if prices_work else ""
             remedies = [] if key else ["report those of all epochs under a key that algorithm.examples_metric names"]
             remedies += ["set workers.sample_time_s to what you have measured"] * prices_work

@@ -128,9 +128,12 @@ def _add_record(objects: Objects, record: ArrayRecord | MetricRecord | ConfigRec
 
 
 def _add_table(objects: Objects, kind: str, ids: dict[str, int]) -> int:
-    """Its body is the JSON of the names and the ids."""
-    length = len(json.dumps(dict.fromkeys(ids, ""))) + _ID_BYTES * len(ids)
-    return _add(objects, kind, tuple(ids.items()), length, children=len(set(ids.values())))
+    return _add(objects, kind, tuple(ids.items()), _table_body_bytes(tuple(ids)), children=len(set(ids.values())))
+
+
+@functools.lru_cache(256)
+def _table_body_bytes(names: tuple[str, ...]) -> int:
+    return len(json.dumps(dict.fromkeys(names, ""))) + _ID_BYTES * len(names)
 
 
 def _add_array(objects: Objects, array: Array) -> int:

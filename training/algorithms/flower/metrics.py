@@ -39,8 +39,8 @@ def weight_bytes(message: Message) -> int:
 
 def parameters_in(message: Message) -> int:
     """How many numbers it carries. Where shapes are not given, as in the older style, each counts as four bytes."""
-    records = message.content.array_records.values() if message.has_content() else ()
-    arrays = [array for record in records for array in record.values()]
+    records = message.content.values() if message.has_content() else ()
+    arrays = [array for record in records if isinstance(record, ArrayRecord) for array in record.values()]
     if arrays and all(array.dtype for array in arrays):
         return sum(math.prod(array.shape) for array in arrays)
     return weight_bytes(message) // FLOAT_BYTES

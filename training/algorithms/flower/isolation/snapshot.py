@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
-_SAMPLED_VALUES, _SAMPLED_ITEMS = 2048, 64
+_SAMPLED_VALUES, _SAMPLED_ITEMS = 512, 64
 
 _FIXED = (
     *(str, bytes, int, float, complex, types.NoneType, np.generic, np.dtype, pathlib.PurePath, weakref.ref),
@@ -46,6 +46,7 @@ class Snapshot:
         self._is_whole = is_whole
         self._holders: list[Any] = []
         self._opaque: list[Any] = []
+        self._views: dict[object, np.ndarray] = {}
         self._can_tell = True
         waiting = list(roots)
         while waiting:
@@ -95,18 +96,26 @@ class Snapshot:
         is_long = len(referents) > 2 * _SAMPLED_ITEMS and not self._is_whole
         return referents[:: len(referents) // _SAMPLED_ITEMS] if is_long else referents
 
+    def _view(self, tensor: torch.Tensor) -> np.ndarray:
+        """Making one is a torch operation, which is slow while a client's work is being counted."""
+        key = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+        if key not in self._views:
+            self._views[key] = tensor.numpy(force=True)
+        return self._views[key]
+
     def _digest(self, value: Any) -> object:
         if isinstance(value, torch.Tensor):
             is_plain = value.layout == torch.strided and value.is_cpu and value.dtype != torch.bfloat16
             is_plain = is_plain and not (value.is_quantized or value.is_nested or torch.nn.parameter.is_lazy(value))
-            values = self._digest(value.numpy(force=True)) if is_plain else None
+            values = self._digest(self._view(value)) if is_plain else None
             changes = None if value.is_inference() else value._version
             return changes, value.requires_grad, value.is_leaf and value.grad is None, values
         if isinstance(value, np.ndarray):
             step = 1 if self._is_whole else value.size // _SAMPLED_VALUES | 1
-            part = value if step == 1 else np.asarray(value).flat[::step]
+            plain = np.asarray(value)
+            part = plain if step == 1 else (plain.ravel() if plain.flags.c_contiguous else plain.flat)[::step]
             is_buffer = part.flags.c_contiguous and part.dtype.kind in "biufc"
-            return value.shape, zlib.crc32(np.asarray(part).data if is_buffer else part.tobytes())
+            return value.shape, zlib.crc32(part.data if is_buffer else part.tobytes())
         if isinstance(value, torch.Generator):
             return self._digest(value.get_state().numpy())
         return pickle.dumps(value) if isinstance(value, _OPAQUE) else len(value) if hasattr(value, "__len__") else None

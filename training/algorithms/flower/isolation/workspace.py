@@ -105,8 +105,11 @@ class Workspace:
     def switch_to(self, node: int) -> None:
         if node == self._node:
             return
+        touched = [folder for folder in self._watched if _is_touched(folder)]
+        if not (touched or self._owned.get(self._node) or self._owned.get(node)):
+            self._node = node
+            return
         with _unheard():
-            touched = [folder for folder in self._watched if _is_touched(folder)]
             self._adopt(touched)
             leaving, entering = self._owned.get(self._node, {}), self._owned.get(node, {})
             for path, place in leaving.items():
