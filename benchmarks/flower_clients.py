@@ -1,8 +1,8 @@
-"""Flower apps with 1,000 clients, beside another installation of gradwave; and what counting their work costs.
+"""Flower apps with 1,000 clients, beside another installation of gradwave.
 
     python benchmarks/flower_clients.py OTHER_VENV/bin/python
 
-Each figure is from a process of its own: the least CPU time of two runs, and its peak memory. One app is
+Each installation has a process of its own, and they take turns. The figure is the median ratio of CPU times. One app is
 examples/flower_app, which caches its data. In the other, a client only adds 1 to ten numbers. Exits with 1 if a target
 is missed.
 """
@@ -12,6 +12,7 @@ import json
 import logging
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,7 @@ import time
 from pathlib import Path
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/flower_app"
-TARGET, COUNTING_TARGET = 1.5, 1.25
+TARGET, TURNS = 1.5, 7
 
 PROJECT = """
 [tool.flwr.app]
@@ -65,19 +66,21 @@ def runner(app: str, clients: int, rounds: int = 1):
     return cpu_s
 
 
-def measure(python: str, app: Path) -> list[float]:
-    return json.loads(subprocess.run([python, __file__, "--app", app], check=True, stdout=subprocess.PIPE).stdout)
+def ratios(app: Path, other: str) -> tuple[float, float, float]:
+    """Our CPU time, and the ratios of the times and of the peak memory."""
+    with contextlib.ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        commands = ([python, __file__, "--app", app] for python in (sys.executable, other))
+        children = [stack.enter_context(subprocess.Popen(command, **pipes)) for command in commands]
+        turns = [[run_once(child) for child in children] for _ in range(TURNS + 1)][1:]
+    (_, ours_kb), (_, other_kb) = turns[-1]
+    ratio = statistics.median(ours[0] / others[0] for ours, others in turns)
+    return statistics.median(ours[0] for ours, _ in turns), ratio, ours_kb / other_kb
 
 
-def counting_ratio(clients: int) -> float:
-    from gradwave.training.hardware.counting import Count
-
-    cpu_s, hooked, turns = runner(str(EXAMPLE), clients, 200 // clients), Count.hooked, []
-    for _ in range(3):
-        Count.hooked = lambda count: contextlib.nullcontext()
-        without_s, Count.hooked = cpu_s(), hooked
-        turns.append((cpu_s(), without_s))
-    return min(with_s for with_s, _ in turns) / min(without_s for _, without_s in turns)
+def run_once(child: subprocess.Popen) -> list[float]:
+    print(file=child.stdin, flush=True)
+    return json.loads(child.stdout.readline())
 
 
 def main(other: str) -> bool:
@@ -86,13 +89,9 @@ def main(other: str) -> bool:
         Path(least, "pyproject.toml").write_text(PROJECT)
         Path(least, "least.py").write_text(LEAST)
         for name, app in (("the example", EXAMPLE), ("the least app", Path(least))):
-            (ours_s, ours_kb), (other_s, other_kb) = measure(sys.executable, app), measure(other, app)
-            print(f"{name}: {ours_s:.2f} s, {ours_s / other_s:.2f} times the time, {ours_kb / other_kb:.2f} the memory")
-            is_met &= max(ours_s / other_s, ours_kb / other_kb) <= TARGET
-    for clients in (10, 100):
-        ratio = counting_ratio(clients)
-        print(f"counting, with {clients} clients: {ratio:.2f} times the time (at most {COUNTING_TARGET})")
-        is_met &= ratio <= COUNTING_TARGET
+            ours_s, times, memory = ratios(app, other)
+            print(f"{name}: {ours_s:.2f} s, {times:.2f} times the time, {memory:.2f} the memory")
+            is_met &= max(times, memory) <= TARGET
     return is_met
 
 
@@ -100,8 +99,8 @@ if __name__ == "__main__":
     os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "OMP_NUM_THREADS": "1"}
     logging.disable(logging.WARNING)
     if sys.argv[1] == "--app":
-        runner(sys.argv[2], 2)()  # This loads the libraries.
-        run = runner(sys.argv[2], 1000)
-        print([min(run() for _ in range(2)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss])
+        run, results = runner(sys.argv[2], 1000), sys.stdout
+        for _ in sys.stdin:
+            print([run(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss], file=results, flush=True)
     else:
         sys.exit(not main(sys.argv[1]))

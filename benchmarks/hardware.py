@@ -5,6 +5,8 @@
 Times are CPU times on one thread, taken in turns. Exits with 1 if a target is missed.
 """
 
+import contextlib
+import logging
 import os
 import statistics
 import sys
@@ -17,9 +19,10 @@ import torch
 from torch import nn
 
 from gradwave.experiment.points import read_experiment
+from gradwave.harness.support.replacing import replaced
 from gradwave.runs.simulation import simulate
 from gradwave.training.hardware.calibration import calibrate, step_times_s
-from gradwave.training.hardware.counting import count_work
+from gradwave.training.hardware.counting import Counter, count_work
 from gradwave.training.hardware.suite import training_step
 
 CPU = torch.device("cpu")
@@ -113,8 +116,13 @@ def cpu_s(experiment: dict) -> float:
     return time.process_time() - began_s
 
 
+def uncounted_cpu_s(experiment: dict) -> float:
+    """With a given time for each sample, and without the hook that counts a Flower client's samples."""
+    with replaced(Counter, "installed", lambda _: contextlib.nullcontext()):
+        return cpu_s(experiment | {"workers.sample_time_s": 1e-4})
+
+
 def overhead() -> bool:
-    """Beside the same run with a given time for each sample, for which no work is counted."""
     instant = {"network": {"kind": "links"}}
     app = {"kind": "flower", "app": APP}
     runs = {
@@ -135,7 +143,7 @@ def overhead() -> bool:
     }
     met = []
     for name, (run, most) in runs.items():
-        ratios = [cpu_s(run) / cpu_s(run | {"workers.sample_time_s": 1e-4}) for _ in range(6)][1:]
+        ratios = [cpu_s(run) / uncounted_cpu_s(run) for _ in range(8)][1:]
         met.append(verdict(f"Counting adds to {name}", statistics.median(ratios) - 1, most))
     return all(met)
 
@@ -148,5 +156,6 @@ def verdict(name: str, share: float, most: float) -> bool:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    logging.disable(logging.WARNING)
     parts = {"accuracy": accuracy, "overhead": overhead}
     sys.exit(sum(not parts[name]() for name in sys.argv[1:] or parts) > 0)

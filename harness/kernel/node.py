@@ -153,6 +153,11 @@ class Node:
         """The link to another node, as this one last measured it. None before that."""
         return self._exchange.network.link(self.id, other)
 
+    def time_to_send_s(self, size_bytes: int, other: int) -> float:
+        """At the link's rate, with no other traffic. It is 0 while this node does not know the rate."""
+        rate_bps = self._exchange.network.expected_rate_bps(self.id, other)
+        return 8 * size_bytes / rate_bps if rate_bps else 0.0
+
     def recv(self, deadline_s: float | None = None) -> simpy.Event:
         """Yields the next `Message`, or None at the deadline. One that arrives just then is in time."""
         reader = simpy.Event(self._clock)

@@ -179,6 +179,11 @@ class Network(ABC):
         """The link between the two, as `node` last measured it."""
         return None
 
+    def expected_rate_bps(self, node: int, other: int) -> float | None:
+        """What `node` takes the link's rate to be, if it has any idea."""
+        link = self.link(node, other)
+        return link.rate_bps if link else None
+
     def end_round(self) -> None:
         """A round of any task has ended."""
         return

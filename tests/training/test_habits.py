@@ -67,6 +67,16 @@ def test_random_tokens_cannot_be_predicted(task, note):
     assert note in run.notes and bool(note) == bool(run.notes)
 
 
+def test_the_loss_that_the_note_asks_for_overrules_its_reading_of_the_labels():
+    def in_place(outputs, labels):
+        return functional.cross_entropy(outputs["logits"].transpose(1, 2), labels)
+
+    task = {"dataset": (texts(128, 0), texts(64, 1)), "model": Bigrams}
+    before, after = (fedavg(8, algorithm={"learning_rate": 20}, **task, **own).run for own in ({}, {"loss": in_place}))
+    assert "Give task.loss" in before.notes and before.accuracy < 0.2
+    assert after.notes == "" and after.accuracy == 1
+
+
 def test_a_model_whose_own_loss_does_not_shift_is_scored_in_place():
     def build():
         return Bigrams(lambda logits, labels: functional.cross_entropy(logits.transpose(1, 2), labels))

@@ -71,17 +71,62 @@ class Counter:
         self._stretches: dict[Hashable, _Stretch] = {}
         self._labels: set[Hashable] = set()
         self._builds: dict[Hashable, int] = {}
+        self._count: Count | None = None
+        self._is_installed = False
 
     @contextlib.contextmanager
-    def counting(self, label: Hashable = None) -> Iterator["Count"]:
+    def installed(self) -> Iterator[None]:
+        """Hook into torch. That is slow, so do it once around many calls of `counting`."""
+        # torch's global hooks for modules would put every layer on a slower path.
+        call, backward = nn.Module.__call__, torch.autograd.backward
+
+        def called(module: nn.Module, /, *arguments: Any, **named: Any) -> Any:
+            if (count := self._count) is None:
+                return call(module, *arguments, **named)
+            if count._is_inside and not isinstance(module, nn.RNNBase):
+                count._layers += 1
+                return call(module, *arguments, **named)
+            return count._call(module, arguments, named, functools.partial(call, module, *arguments, **named))
+
+        def differentiate(*arguments: Any, **named: Any) -> None:
+            run = functools.partial(backward, *arguments, **named)
+            return self._count._backward(run) if self._count else run()
+
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(replaced(self, "_is_installed", True))
+            undo.enter_context(replaced(nn.Module, "__call__", called))
+            if self.counts_work:
+                undo.enter_context(replaced(torch.autograd, "backward", differentiate))
+                undo.enter_context(register_optimizer_step_pre_hook(self._before_step))
+                undo.enter_context(register_optimizer_step_post_hook(self._after_step))
+            yield
+
+    @contextlib.contextmanager
+    def counting(self, label: Hashable = None, round: int | None = None) -> Iterator["Count"]:
         """
         Args:
             label: The kind of call, such as training or evaluation. In the first of each, all gaps are watched.
+            round: If it is given, what comes before the first forward pass is taken for building the model and reading
+                the data, and is free unless it holds products. The first call of each round shows whether it does.
         """
-        count = Count(self, watches_gaps=label not in self._labels)
-        self._labels.add(label)
-        with count.hooked():
-            yield count
+        with contextlib.nullcontext() if self._is_installed else self.installed():
+            opening = self.stretch("gap", None) if round is None else self.stretch("opening", (label, round))
+            count = self._count = Count(self, opening, watches_gaps=label not in self._labels)
+            self._labels.add(label)
+            count._watch(self.counts_work and (opening.varies or not opening.works))
+            try:
+                yield count
+            finally:
+                self._count = None
+                count._begin(_Stretch("end", works={"end": Work()}))
+
+    def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        if self._count:
+            self._count._before_step(optimizer)
+
+    def _after_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        if self._count:
+            self._count._after_step(optimizer)
 
     def stretch(self, kind: str, key: Hashable) -> _Stretch:
         """With no key, it is like no other."""
@@ -107,7 +152,7 @@ class Count:
         reads_values: Whether a forward pass depended on the values of its inputs, and not only on their shapes.
     """
 
-    def __init__(self, counter: Counter, watches_gaps: bool) -> None:
+    def __init__(self, counter: Counter, opening: _Stretch, watches_gaps: bool) -> None:
         self.reads_values = False
         self._counter, self._watches_gaps = counter, watches_gaps
         self._tally = Tally()
@@ -117,7 +162,7 @@ class Count:
         self._samples: list[list[int]] = []
         self._repeats: collections.Counter[tuple[_Stretch, str]] = collections.Counter()
         self._watched: list[Work] = []
-        self._stretch = self._last_backward = _Stretch("gap", varies=True)
+        self._stretch, self._last_backward = opening, _Stretch("gap", varies=True)
         self._graph: list[_Stretch] = []  # The stretches that the next backward pass may run through.
         self._is_watching = self._is_inside = self._has_gradients = False
         self._layers = 0
@@ -152,28 +197,6 @@ class Count:
         yield
         if self._stretch is stretch:
             self._tally.work = work
-
-    @contextlib.contextmanager
-    def hooked(self) -> Iterator[None]:
-        # torch's global hooks for modules would put every layer on a slower path.
-        call, backward = nn.Module.__call__, torch.autograd.backward
-
-        def called(module: nn.Module, /, *arguments: Any, **named: Any) -> Any:
-            if self._is_inside and not isinstance(module, nn.RNNBase):
-                self._layers += 1
-                return call(module, *arguments, **named)
-            return self._call(module, arguments, named, functools.partial(call, module, *arguments, **named))
-
-        with contextlib.ExitStack() as undo:
-            undo.enter_context(replaced(nn.Module, "__call__", called))
-            if self._counter.counts_work:
-                undo.enter_context(replaced(torch.autograd, "backward", functools.partial(self._backward, backward)))
-                undo.enter_context(register_optimizer_step_pre_hook(self._before_step))
-                undo.enter_context(register_optimizer_step_post_hook(self._after_step))
-                undo.callback(self._watch, False)
-                undo.callback(self._begin, _Stretch("end", varies=True))
-                self._watch(True)
-            yield
 
     def _call(self, module: nn.Module, arguments: Any, named: Any, run: Callable[[], Any]) -> Any:
         if threading.get_ident() != self._thread:
@@ -210,17 +233,17 @@ class Count:
         self._samples.append(model.samples)
         return model
 
-    def _backward(self, backward: Callable[..., None], /, *arguments: Any, **named: Any) -> None:
+    def _backward(self, run: Callable[[], None]) -> None:
         if self._is_inside or threading.get_ident() != self._thread:
-            return backward(*arguments, **named)
+            return run()
         is_known = self._graph and not any(stretch.varies for stretch in (*self._graph, self._stretch))
         self._last_backward = self._counter.stretch("backward", tuple(self._graph) if is_known else None)
         self._has_gradients = True
-        self._run(self._last_backward, functools.partial(backward, *arguments, **named))
+        self._run(self._last_backward, run)
         self._graph.clear()
         return None
 
-    def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    def _before_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self._is_inside or threading.get_ident() != self._thread:
             return
         if optimizer not in self._optimizers:
@@ -233,7 +256,7 @@ class Count:
         key = self._optimizers[optimizer], bool(optimizer.state), self._last_backward
         self._begin(self._counter.stretch("step", None if self._last_backward.varies else key))
 
-    def _after_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    def _after_step(self, optimizer: torch.optim.Optimizer) -> None:
         if not self._is_inside and threading.get_ident() == self._thread:
             self._begin(self._counter.stretch("gap", self._optimizers.get(optimizer)))
 
@@ -254,6 +277,7 @@ class Count:
         if not self._counter.counts_work:
             return
         stretch, ending = self._stretch, following.kind
+        stretch.varies |= stretch.kind == "opening" and ending != "forward"
         if self._is_watching:
             self._learn(stretch, ending)
         elif stretch.kind == "forward" and self._layers != stretch.layers:
@@ -269,6 +293,8 @@ class Count:
 
     def _learn(self, stretch: _Stretch, ending: str) -> None:
         work, reads_values = self._tally.take()
+        if stretch.kind == "opening" and ending == "forward" and not work.flops:
+            work = Work()
         self._watched.append(work)
         stretch.works.setdefault(ending, work)
         if stretch.kind == "forward":

@@ -173,9 +173,12 @@ class Links(Network):
     def link(self, node: int, other: int) -> Link | None:
         return self._readings.link(node, other, self.now_ns)
 
+    def expected_rate_bps(self, node: int, other: int) -> float:
+        return min(self._rates_bps[node], self._rates_bps[other], self._capacity_bps)
+
     def _measure(self, src: int, dst: int) -> None:
         """Both ends learn the rate that the link has to itself. An instant one has none to measure."""
-        if (rate_bps := min(self._rates_bps[src], self._rates_bps[dst], self._capacity_bps)) < math.inf:
+        if (rate_bps := self.expected_rate_bps(src, dst)) < math.inf:
             self._readings[src, dst] = self._readings[dst, src] = None, rate_bps, self.now_ns
 
     def _share(self) -> None:

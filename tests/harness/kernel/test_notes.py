@@ -176,3 +176,21 @@ def test_the_advice_on_a_tables_columns_can_be_followed():
         {"task": {"dataset": frame}, "network": INSTANT, "stop": {"rounds": 1}}, ("task.drop", ["site_id"])
     )
     assert "only identifies" in notes and "only identifies" not in after.run.notes
+
+
+def test_na_among_words_is_a_class_until_it_is_left_empty(tmp_path):
+    def run(gap):
+        rows = [f"{x},{('north', 'south', gap)[x % 3]}" for x in range(30)]
+        (file := tmp_path / f"table{gap}.csv").write_text("\n".join(["x,label", *rows]))
+        return simulate(task={"dataset": str(file), "missing": "drop"}, network=INSTANT, stop={"rounds": 1}).run
+
+    assert "of 3 classes" in (notes := run("NA").notes) and "leave a missing one empty" in notes
+    assert "of 2 classes" in (notes := run("").notes) and "is a value" not in notes
+
+
+def test_a_lower_consensus_step_keeps_compressed_gossip_from_diverging():
+    table = {"task": {"samples": 80}, "workers": {"count": 4}, "network": INSTANT, "stop": {"rounds": 400}}
+    table |= {"algorithm": {"kind": "gossip", "consensus_step": 1}, "measure": {"every": 50}}
+    table["messages"] = {"codec": "topk", "topk_fraction": 0.02}
+    notes, after = advised(table, ("algorithm.consensus_step", 0.05))
+    assert "diverged" in notes and after.run.notes == "" and after.run.accuracy > 0.6

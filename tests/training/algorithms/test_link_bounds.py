@@ -12,11 +12,11 @@ from support import simulate
 RATES = st.lists(st.sampled_from([1e6, 1e6, 1.3e6, 4e6, 3e7]), min_size=3, max_size=12)
 
 
-def timed(algorithm, rates_bps):
+def timed(algorithm, rates_bps, sample_time_s=0):
     """A round's time, and the time that its busiest uplink or downlink needs. A model takes 1 s at 1 Mb/s."""
     result = simulate(
         task={"train": False},
-        workers={"count": len(rates_bps), "sample_time_s": 0},
+        workers={"count": len(rates_bps), "sample_time_s": sample_time_s},
         messages={"size_bytes": 125_000},
         algorithm=algorithm,
         network={"kind": "links", "rate_bps": rates_bps},
@@ -51,6 +51,26 @@ def test_all_reduce_is_close_to_the_time_of_its_slowest_link(rates_bps):
 def test_a_hierarchy_takes_its_busiest_links_time_and_the_hops_that_must_follow_it(head_bps, expected_s):
     took_s, _ = timed({"kind": "hierarchical", "groups": 2}, ([head_bps] + [1e6] * 19) * 2)
     assert took_s == pytest.approx(expected_s)
+
+
+@given(RATES, st.data())
+def test_a_hierarchys_time_does_not_depend_on_how_its_members_are_numbered(rates_bps, data):
+    head_bps, *members = rates_bps
+    algorithm, shuffled = {"kind": "hierarchical", "groups": 1}, data.draw(st.permutations(members))
+    took_s, busiest_s = timed(algorithm, rates_bps)
+    assert timed(algorithm, [head_bps, *shuffled])[0] == pytest.approx(took_s)
+    # No schedule can overlap the head's two messages to and from the server with those of its slowest member.
+    assert (
+        2e6 / head_bps + 2e6 / min(rates_bps)
+        <= took_s + 1e-6
+        <= busiest_s + 1e6 / head_bps + 2e6 / min(rates_bps) + 1e-5
+    )
+
+
+def test_a_hierarchy_serves_the_member_that_computes_longest_first():
+    times_s = [[0, *(0.1 * (member == slow) for member in range(9))] for slow in (0, 8)]
+    first_s, last_s = (timed({"kind": "hierarchical", "groups": 1}, [1e6] * 10, own)[0] for own in times_s)
+    assert last_s == pytest.approx(first_s, abs=0.11)  # Their shares differ by an example.
 
 
 def test_the_memory_of_gossip_grows_with_its_edges():

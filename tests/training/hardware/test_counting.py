@@ -152,3 +152,18 @@ def test_copying_tensors_is_no_work_and_torch_is_left_as_it_was_after_an_error()
 def test_a_model_in_another_thread_is_reported_as_uncounted():
     thread = threading.Thread(target=nn.Linear(3, 3), args=[torch.ones(2, 3)])
     assert count_work(lambda: (thread.start(), thread.join())).uncounted == ["a model in another thread"]
+
+
+def test_building_a_clients_model_is_free_but_products_before_it_are_counted_from_the_round_in_which_they_begin():
+    def work(counter, round, examples, projects=False):
+        with counter.counting("train", round) as count:
+            inputs = torch.ones(examples, 10) / 255
+            if projects:
+                inputs = inputs @ torch.ones(10, 10)
+            nn.Linear(10, 5)(inputs[:4])
+        return count.work
+
+    counter = Counter()
+    assert work(counter, 1, 100) == work(counter, 1, 9000) == work(Counter(), 1, 9000)
+    for examples in (100, 300):
+        assert work(counter, 2, examples, projects=True).flops == 2 * examples * 100 + 2 * 4 * 50

@@ -62,7 +62,8 @@ class Hierarchical(Decentralized):
         for draw in range((round - 1) * own.local_rounds + 1, round * own.local_rounds + 1):
             deadline_s, updates = own.deadline_s and head.now_s + own.deadline_s, dict[int, Update]()
             arrived: set[int] = set()
-            members = (self._member(head, self.nodes[id], model, draw, deadline_s, arrived) for id in group[1:])
+            order = sorted(group[1:], key=functools.partial(self._time_to_answer_s, head), reverse=True)
+            members = (self._member(head, self.nodes[id], model, draw, deadline_s, arrived) for id in order)
             yield from together(head, [*members, self._head(head, model, draw, deadline_s, updates)])
             for id, message in (yield from collect(head, round)).items():
                 if id in arrived:  # Any other was withdrawn in an earlier local round, too late to stop it.
@@ -73,6 +74,14 @@ class Hierarchical(Decentralized):
         if heard:
             change = functools.partial(self._change, model, start)
             yield from carry(head, self.send_update(head, change, round))
+
+    def _time_to_answer_s(self, head: Node, id: int) -> tuple[float, float]:
+        """From a member's receiving the model, and the upload's part of that.
+
+        The head serves the slowest first (Jackson's rule), so that a round's time does not depend on their numbers.
+        """
+        upload_s = head.time_to_send_s(self.model_bytes, id)
+        return self.nodes[id].time_to_compute_s(self.work_samples(id)) + upload_s, upload_s
 
     def _head(
         self, head: Node, model: Tensor, draw: int, deadline_s: float | None, updates: dict[int, Update]

@@ -27,6 +27,7 @@ from gradwave.training.algorithms.flower.learner import AppLearner
 from gradwave.training.algorithms.flower.metrics import Metrics
 from gradwave.training.algorithms.flower.rounds import Rounds
 from gradwave.training.algorithms.flower.superlink import SuperLink
+from gradwave.training.hardware.counting import Counter
 
 
 class Flower:
@@ -34,7 +35,7 @@ class Flower:
 
     def __init__(self, own: FlowerSettings, settings: RunSettings, seeds: Seeds) -> None:
         self._own, self._stop, self._seeds = own, settings.stop, seeds
-        self._app, self._prices_work = own.read_app(), settings.workers.sample_time_s is None
+        self._app, self._counter = own.read_app(), Counter(counts_work=settings.workers.sample_time_s is None)
         self._learner = AppLearner(settings.stop)
         self.learners: dict[str | None, Learner] = {None: self._learner}
         torch.set_num_threads(settings.task.threads)
@@ -56,7 +57,9 @@ class Flower:
         grid = SimulatedGrid(node, link, rounds)
         clocks = Clocks(lambda: node.now_s, grid.sleep)
         surroundings = Surroundings(self._seeds, clocks, workspace)
-        self._clients = Clients(self._own, run_config, link, surroundings, self._learner, self._prices_work)
+        self._clients = Clients(
+            self._own, run_config, link, surroundings, self._learner, self._counter, self._stop.rounds
+        )
 
         def run_app(pause: Pause) -> None:
             grid.pause = pause
@@ -69,6 +72,7 @@ class Flower:
             internals.simulating(
                 findings, clocks.timestamp, clocks.modules["datetime"], grid.call_together, grid.refuse_waiting
             ),
+            self._counter.installed(),
             contextlib.closing(pausable(run_app)) as app,
         ):
             try:

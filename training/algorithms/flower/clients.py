@@ -1,5 +1,6 @@
 """The ClientApp on each worker: its context, its calls, and the time that they take."""
 
+import collections
 import functools
 import traceback
 from collections.abc import Generator
@@ -21,6 +22,9 @@ from gradwave.training.algorithms.flower.metrics import examples_in, metrics_of,
 from gradwave.training.algorithms.flower.superlink import Request, SuperLink
 from gradwave.training.hardware.counting import Count, Counter
 
+_TRIES = 3
+"""An app that fails so often on every worker, and has never trained, is taken for broken."""
+
 
 class Clients:
     def __init__(
@@ -30,17 +34,18 @@ class Clients:
         link: SuperLink,
         surroundings: Surroundings,
         learner: AppLearner,
-        prices_work: bool,
+        counter: Counter,
+        most_rounds: int | None,
     ) -> None:
-        """`prices_work` says whether time follows from the hardware, or else from the number of samples."""
         self._own, self._run_config = own, run_config
         self._link, self._surroundings, self._learner = link, surroundings, learner
-        self._counter = Counter(counts_work=prices_work)
+        self._counter = counter
         self._states: dict[int, RecordDict] = {}
         self._succeeded: set[str] = set()
         self._errors: dict[str, Exception] = {}
         """By stage, the first that the ClientApp raised."""
-        self._raised_in_training: set[int] = set()
+        self._raised_in_training: collections.Counter[int] = collections.Counter()
+        self._tries = min(_TRIES, most_rounds or _TRIES)
         self._shown: set[tuple[type, str]] = set()
 
     def serve(self, node: Node) -> Process:
@@ -71,7 +76,7 @@ class Clients:
         try:
             with (
                 self._surroundings.client(node.id, request.round, time) as app,
-                self._counter.counting(request.instruction.metadata.message_type) as counted,
+                self._counter.counting(request.instruction.metadata.message_type, request.round) as counted,
             ):
                 self._surroundings.count = count = counted
                 time.worked_s = lambda: node.time_to_compute_s(counted.samples, work=counted.work)
@@ -83,6 +88,8 @@ class Clients:
         except Exception as error:
             self._report(node, request, error)
             return internals.raised_reply(request.instruction, error), count
+        if reply.has_content():
+            self._succeeded.add(request.stage)
         if context.run_config != self._run_config:
             self._learner.failed.add(node.id)
             node.note(
@@ -92,9 +99,7 @@ class Clients:
             return internals.changed_config_reply(request.instruction), count
         if context.state or node.id in self._states:
             self._states[node.id] = context.state
-        if reply.has_content():
-            self._succeeded.add(request.stage)
-        else:
+        if not reply.has_content():
             self._learner.failed.add(node.id)
         return internals.copy_of(reply), count
 
@@ -141,8 +146,10 @@ class Clients:
         self._errors.setdefault(request.stage, error)
         self._learner.failed.add(node.id)
         if request.stage == "train":
-            self._raised_in_training.add(node.id)
-            if len(self._raised_in_training) == len(node.workers) and (fatal := self.fatal_error()):
+            raised = self._raised_in_training
+            raised[node.id] += 1
+            is_broken = len(raised) == len(node.workers) and min(raised.values()) >= self._tries
+            if is_broken and (fatal := self.fatal_error()):
                 raise fatal
         kind = type(error), request.stage
         if kind not in self._shown:

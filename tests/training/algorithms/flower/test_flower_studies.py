@@ -109,6 +109,18 @@ def test_an_app_that_cannot_train_fails_with_its_own_traceback(tmp_path, source)
     assert last.filename == str(tmp_path / "mine/app.py") and "1 / 0" in last.line
 
 
+def test_an_app_whose_clients_all_fail_at_first_goes_on_as_in_flower(tmp_path):
+    source = new_style().replace("def train(message, context):", "def train(message, context):\n" + FAILS_AT_FIRST)
+    result = run_app(tmp_path, source)
+    assert result.rounds.received.tolist() == [0, 3, 3] and "AssertionError" in result.run.notes
+
+
+def test_a_broken_app_fails_even_if_a_limit_ends_it_after_one_round(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        run_app(tmp_path, BREAKING.format([0, 1, 2]) + new_style(), stop={"rounds": 1})
+
+
+FAILS_AT_FIRST = '    assert message.content["config"]["server-round"] > 1'
 THREADED = """
     from concurrent.futures import ThreadPoolExecutor
     with ThreadPoolExecutor() as pool:
