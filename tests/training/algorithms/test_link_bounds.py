@@ -60,11 +60,8 @@ def test_a_hierarchys_time_does_not_depend_on_how_its_members_are_numbered(rates
     took_s, busiest_s = timed(algorithm, rates_bps)
     assert timed(algorithm, [head_bps, *shuffled])[0] == pytest.approx(took_s)
     # No schedule can overlap the head's two messages to and from the server with those of its slowest member.
-    assert (
-        2e6 / head_bps + 2e6 / min(rates_bps)
-        <= took_s + 1e-6
-        <= busiest_s + 1e6 / head_bps + 2e6 / min(rates_bps) + 1e-5
-    )
+    chain_s = 2e6 / head_bps + 2e6 / min(rates_bps)
+    assert chain_s - 1e-6 <= took_s <= busiest_s + chain_s
 
 
 def test_a_hierarchy_serves_the_member_that_computes_longest_first():
