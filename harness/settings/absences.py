@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import math
+import re
 import reprlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,6 +21,8 @@ Period = tuple[float, float]
 """When a worker leaves, and when it returns: never, if that is infinite."""
 
 _COLUMNS = ("worker", "from_s", "to_s")
+_DECIMAL_COMMA = re.compile(r"(?<=\d),(?!\d{3}\b)")
+"""Before three digits, a comma may as well mark thousands."""
 _MeanTime = Annotated[float, Field(ge=1e-3, le=MAX_TIME_S)]
 
 
@@ -99,10 +102,13 @@ def _periods_in(file: Reference) -> dict[int, list[Period]]:
 
 
 def _rows(lines: list[str]) -> Iterator[tuple[int, float, float]]:
-    """The first line may name the columns, in any order and among others."""
+    """A line may name the columns, in any order and among others. What stands above it is a title."""
     numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip(" \t,;") and line[0] != "#"]
     if not numbered:
         raise ValueError(f"there is nothing; give the columns {', '.join(_COLUMNS)}")
+    headers = (place for place, (_, line) in enumerate(numbered) if all(name in line.lower() for name in _COLUMNS))
+    if not numbered[0][1].strip()[:1].isdigit():
+        numbered = numbered[next(headers, 0) :]
     delimiter = next((mark for mark in "\t;" if mark in numbered[0][1]), ",")
     table = csv.reader((line for _, line in numbered), delimiter=delimiter, skipinitialspace=True)
     first = next(table)
@@ -114,7 +120,7 @@ def _rows(lines: list[str]) -> Iterator[tuple[int, float, float]]:
     else:
         rows = zip(numbered[1:], table, strict=False)
     for (number, line), cells in rows:
-        named = dict(zip(names, cells, strict=False))
+        named = {name: _DECIMAL_COMMA.sub(".", cell) for name, cell in zip(names, cells, strict=False)}
         try:
             if any(map(str.strip, cells[len(names) :])):
                 raise ValueError

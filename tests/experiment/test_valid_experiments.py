@@ -162,7 +162,9 @@ def check(experiment):
 
 
 def test_every_algorithm_is_drawn():
-    assert set(ALGORITHMS) == set(KINDS["algorithm"])
+    assert set(ALGORITHMS) == set(KINDS["algorithm"]) - {
+        "programs"
+    }  # Those run in real time.
 
 
 @pytest.mark.parametrize("network", NETWORKS)

@@ -14,6 +14,7 @@ import torch
 import gradwave
 from gradwave import InputError
 from study_support import TABLES, assert_same_tables, parts, started, traffic, training, write
+from support import needs_ns3
 
 _PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE = 24, 1
 
@@ -139,11 +140,17 @@ def test_a_full_disk_keeps_the_finished_runs(tmp_path):
     assert kept.items() < parts(tmp_path / "roomy").items()
 
 
-def test_a_read_only_output_or_cache_folder_is_named_with_the_fix(tmp_path):
+def test_a_read_only_output_folder_is_named_with_the_fix(tmp_path):
     file, locked = write(tmp_path / "a.toml", traffic()), tmp_path / "locked"
     locked.mkdir(mode=0o555)
     status, said = failing_run(file, "--out", locked, preexec_fn=heed_permissions)
     assert (status, said) == (2, f"error: --out: cannot write to {locked} (Permission denied); name another folder\n")
+
+
+@needs_ns3
+def test_a_read_only_cache_folder_is_named_with_the_fix(tmp_path):
+    file, locked = write(tmp_path / "a.toml", traffic(network={"engine": "ns3"})), tmp_path / "locked"
+    locked.mkdir(mode=0o555)
     cached = os.environ | {"GRADWAVE_CACHE_DIR": str(locked)}
     status, said = failing_run(file, "--out", tmp_path / "out", preexec_fn=heed_permissions, env=cached)
     assert status == 1

@@ -1,6 +1,7 @@
 """Reading a study's Parquet tables, including those stored before a table or column existed."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -53,9 +54,10 @@ def _empty(folder: Path, name: str) -> Any:
 
 @contextlib.contextmanager
 def _opened(folder: Path, name: str, where: dict[str, Any]) -> Iterator[IO[bytes]]:
+    """As Arrow's own file. Its threads abort the process if they free a Python file while Python is ending."""
     path = folder / f"{name}.parquet"
     try:
-        with _empty(folder, name) if _predates(folder, name) else path.open("rb") as file:
+        with _empty(folder, name) if _predates(folder, name) else pa.OSFile(os.fsencode(path)) as file:
             yield file
     except PermissionError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror})") from None

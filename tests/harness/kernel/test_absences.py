@@ -166,6 +166,7 @@ def test_random_absences_do_not_keep_a_hopeless_run_alive(kind, words):
         ("Worker, from_s, to_s\r\n\r\n2, 0.5, 1\r\n2, 1, 1.5\r\n1, 7, inf\r\n,,\r\n", "utf-8-sig"),
         ('"to_s";"phone";"from_s";"worker"\n1.5;"a;b";0.5;2.0\n;c;7;1\n', "utf-16"),
         ("# No header.\n2\t0.5\t1.5\n1\t7\n", "utf-8"),
+        ("Away, in May\n\nworker;from_s;to_s\n1;7;\n2;0,5;1,5\n", "utf-8"),
     ],
 )
 def test_a_file_is_read_as_people_save_it(tmp_path, text, encoding):
@@ -184,7 +185,7 @@ def test_a_file_is_read_as_people_save_it(tmp_path, text, encoding):
         ("worker,from_s,to_s\n11,2,3", "there is no worker 11 among 10"),
         ("worker,from_s,to_s\n\n1,3,2", "line 3 is '1,3,2'"),
         ("worker,from_s,to_s\n1,nan,2", "line 2"),
-        ("worker;from_s;to_s\n1;0,5;2", "decimal points"),
+        ("worker;from_s;to_s\n1;0;1,500", "decimal points"),
         ("worker,from_s,to_s\n1,0,5,2,5", "decimal points"),
         ({"mean_present_s": 5}, "mean_absent_s: is missing"),
         ({"worker": 1}, "put brackets around it"),

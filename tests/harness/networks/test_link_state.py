@@ -17,10 +17,10 @@ from wifi_support import S, until, upload
         ({"kind": "links", "rate_bps": [1e6, 3e6]}, Link(None, 3e6, 2.0)),
         ({"kind": "links", "rate_bps": [1e6, 3e6], "capacity_bps": 2e6}, Link(None, 2e6, 2.0)),
         ({"kind": "links"}, None),
-        # With two workers, each puts all its power into half the band.
+        # A worker that sends alone has the whole band.
         (
             {"kind": "fading", "engine": "fast", "uplink_snr_db": [10, 20], "uplink_rate_bps": 1e6},
-            Link(pytest.approx(23.01, abs=0.01), 1e6, 2.0),
+            Link(pytest.approx(20, abs=0.01), 1e6, 2.0),
         ),
     ],
 )

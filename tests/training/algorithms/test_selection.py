@@ -142,15 +142,17 @@ def test_oorts_utility_is_equation_1_of_lai_et_al_scaled_and_with_its_bonus():
 
 
 def test_oort_takes_a_worker_again_that_missed_a_round():
+    absences = [{"worker": k, "from_s": 0.01, "to_s": 1.5} for k in range(1, 8)]
     result = simulate(
         task={"partition": {"dirichlet": 0.3}, "samples": 400},
-        workers={"count": 10, "sample_time_s": 4e-3, "absences": [{"worker": k, "to_s": 1.5} for k in (1, 2, 3)]},
+        workers={"count": 10, "sample_time_s": 4e-3, "absences": absences},
         algorithm={"kind": "fedavg", "selection": "oort", "workers_per_round": 4, "deadline_s": 0.5},
         network={"kind": "links", "rate_bps": 1e7},
         stop={"rounds": 100},
     )
-    assert {1, 2, 3} <= set(result.transfers.query("outcome == 'lost'").dst)
-    assert result.workers.updates_used[:3].min() > 0
+    missed = result.transfers.query("round == 1 and 1 <= dst <= 7").dst
+    assert len(missed) == result.rounds.dropouts[0] > 0
+    assert result.workers.set_index("worker").updates_used[missed].min() > 0
 
 
 def test_oort_samples_by_utility_above_the_cutoff_and_explores_by_speed():
