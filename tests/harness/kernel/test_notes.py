@@ -189,8 +189,8 @@ def test_na_among_words_is_a_class_until_it_is_left_empty(tmp_path):
 
 
 def test_a_lower_consensus_step_keeps_compressed_gossip_from_diverging():
-    table = {"task": {"samples": 80}, "workers": {"count": 4}, "network": INSTANT, "stop": {"rounds": 400}}
+    table = {"task": {"samples": 80, "model": "mlp"}, "workers": {"count": 4}, "messages": {"codec": "topk"}}
     table |= {"algorithm": {"kind": "gossip", "consensus_step": 1}, "measure": {"every": 50}}
-    table["messages"] = {"codec": "topk", "topk_fraction": 0.02}
-    notes, after = advised(table, ("algorithm.consensus_step", 0.05))
+    table |= {"network": INSTANT, "stop": {"rounds": 200}}
+    notes, after = advised(table, ("algorithm.consensus_step", 0.1))
     assert "diverged" in notes and after.run.notes == "" and after.run.accuracy > 0.6
