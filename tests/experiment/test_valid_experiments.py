@@ -162,9 +162,7 @@ def check(experiment):
 
 
 def test_every_algorithm_is_drawn():
-    assert set(ALGORITHMS) == set(KINDS["algorithm"]) - {
-        "programs"
-    }  # Those run in real time.
+    assert set(ALGORITHMS) == set(KINDS["algorithm"]) - {"programs"}  # Those run in real time.
 
 
 @pytest.mark.parametrize("network", NETWORKS)

@@ -70,7 +70,7 @@ class Flower:
         with (
             surroundings.installed(self._app.folder),
             internals.simulating(
-                findings, clocks.timestamp, clocks.modules["datetime"], grid.call_together, grid.refuse_waiting
+                findings, clocks.timestamp, clocks.modules["datetime"], grid.call_together, grid.wait_for_clients
             ),
             self._counter.installed(),
             contextlib.closing(pausable(run_app)) as app,

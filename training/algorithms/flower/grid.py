@@ -20,6 +20,8 @@ POLL_S = 0.1
 """The longest that a pull waits when it is repeated without a sleep. Flower's simulation polls at this interval."""
 MOST_IDLE_LOOKS = 100
 """An app that looks for clients and sleeps so many times, and sends nothing, waits for more than there are."""
+LONGEST_WAIT_S = 86_400
+"""For absent clients, while the app sends nothing. It is as long as Flower's older style waits."""
 
 
 def node_id_of(worker: int) -> int:
@@ -45,6 +47,8 @@ class SimulatedGrid(Grid):
         self._polled: set[tuple[str, ...]] = set()
         self._has_looked = False
         self._idle_looks = 0
+        self._waited_s = 0.0
+        self._listed = list(map(node_id_of, node.present))
 
     @property
     def run(self) -> internals.Run:
@@ -61,9 +65,9 @@ class SimulatedGrid(Grid):
     def get_node_ids(self) -> list[int]:
         if self.pause is None:  # This ends the thread in which the older style looks for new nodes.
             raise internals.RunNotRunningException
-        if threading.get_ident() == self._thread:
-            self._has_looked = True
-        return list(self._workers)
+        if threading.get_ident() == self._thread:  # That thread runs at any time, so it must see no change first.
+            self._has_looked, self._listed = True, list(map(node_id_of, self._node.present))
+        return list(self._listed)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         self._check_thread()
@@ -80,7 +84,7 @@ class SimulatedGrid(Grid):
             request = self._link.push(message, self._workers[metadata.dst_node_id], self._rounds.current)
             self._rounds.note_sending(request)
             ids.append(request.id)
-            self._idle_looks = 0
+            self._idle_looks, self._waited_s = 0, 0.0
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
@@ -121,11 +125,12 @@ class SimulatedGrid(Grid):
         return replies
 
     def sleep(self, seconds: float) -> None:
-        self._idle_looks += self._has_looked
-        self._has_looked = False
-        if self._idle_looks > MOST_IDLE_LOOKS:
-            self.refuse_waiting()
-        self._wait(lambda: False, seconds)
+        has_looked, self._has_looked = self._has_looked, False
+        self._idle_looks += has_looked
+        if has_looked and self._idle_looks > MOST_IDLE_LOOKS:
+            self.wait_for_clients(seconds)
+        else:
+            self._wait(lambda: False, seconds)
 
     def call_together(self, calls: list[Callable[[], None]]) -> None:
         """Make calls that each send and then wait, so that all have sent before any waits."""
@@ -143,11 +148,24 @@ class SimulatedGrid(Grid):
             for stack in stacks:
                 stack.close()
 
-    def refuse_waiting(self) -> NoReturn:
-        self._refuse(
-            f"workers.count: the app waits for more than the {len(self._workers)} clients that there are; "
-            "raise workers.count, or lower the least number of clients that its strategy asks for"
-        )
+    def wait_for_clients(self, seconds: float) -> None:
+        """The app has found too few, and will look again after this time."""
+        if len(self._node.present) == len(self._workers) == len(self._listed):
+            self._refuse(
+                f"workers.count: the app waits for more than the {len(self._workers)} clients that there are; "
+                "raise workers.count, or lower the least number of clients that its strategy asks for"
+            )
+        if internals.is_choosing_trainers() and self._rounds.has_begun:
+            self._go_through(self._rounds.end())  # The wait belongs to the next round.
+        if self._waited_s >= LONGEST_WAIT_S:
+            self._go_through(self._give_up())
+        self._waited_s += max(seconds, POLL_S)
+        self._wait(lambda: False, seconds)
+
+    def _give_up(self) -> Process:
+        yield from self._rounds.end(is_last=True)
+        cause = "the app waited a day for absent clients; lower the least number of clients that its strategy asks for"
+        self._node.finish("stalled", cause=cause)
 
     def _wait(self, is_over: Callable[[], bool], longest_s: float) -> None:
         until_s = self._node.now_s + max(0.0, longest_s)

@@ -5,10 +5,11 @@ import contextlib
 import functools
 import json
 import sys
+import traceback
 import types
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import flwr.app.message.message
 import flwr.server.server
@@ -39,6 +40,8 @@ from gradwave.harness.support.replacing import replaced
 
 RUN_ID = 1
 SERVER_NODE_ID = SUPERLINK_NODE_ID
+_REGISTERING_S = 5
+"""How often the older style looks for new nodes."""
 SILENCE_S = HEARTBEAT_PATIENCE * HEARTBEAT_DEFAULT_INTERVAL
 """How long a node can be unreachable before Flower reports it as unavailable."""
 NUMPY = SType.NUMPY
@@ -166,6 +169,11 @@ def is_key_exchange(instruction: Message) -> bool:
     return config is not None and config.get(Key.STAGE) != Stage.COLLECT_MASKED_VECTORS
 
 
+def is_choosing_trainers() -> bool:
+    """Whether the caller was reached from a strategy that is about to send the training messages of a round."""
+    return any(frame.f_code.co_name in ("configure_train", "configure_fit") for frame, _ in traceback.walk_stack(None))
+
+
 def changed_config_reply(instruction: Message) -> Message:
     """What Flower's simulation answers for a client that has changed its `run_config`."""
     error = ValueError(f"The `run_config` field of the `Context` object cannot be modified (run_id: {RUN_ID}).")
@@ -264,7 +272,7 @@ def simulating(
     timestamp: Callable[[], float],
     datetime: types.ModuleType,
     call_together: Callable[[list[Callable[[], None]]], None],
-    refuse_waiting: Callable[[], NoReturn],
+    wait_for_clients: Callable[[float], None],
 ) -> Iterator[None]:
     """Take the wall clock and the threads out of Flower.
 
@@ -272,7 +280,7 @@ def simulating(
         timestamp: The time that a new message is to carry.
         datetime: What `flwr.common.now` is to read the time from.
         call_together: Stands in for the pool of threads from which the older style sends its messages.
-        refuse_waiting: Called when a strategy would wait for more clients than there are.
+        wait_for_clients: Stands in for the sleep of a strategy that has found too few clients.
     """
 
     class Pool(concurrent.futures.Executor):
@@ -289,7 +297,9 @@ def simulating(
         return submitted, []
 
     def wait_for(manager: SimpleClientManager, num_clients: int, timeout: int = 0) -> bool:
-        return manager.num_available() >= num_clients or refuse_waiting()
+        while manager.num_available() < num_clients:
+            wait_for_clients(_REGISTERING_S)
+        return True
 
     calls: list[_Call] = []
     futures = types.SimpleNamespace(futures=types.SimpleNamespace(ThreadPoolExecutor=Pool, wait=wait))
@@ -299,7 +309,7 @@ def simulating(
         replaced(flwr.app.message.message, "now", lambda: now),
         replaced(flwr.supercore.date, "datetime", datetime),
         replaced(flwr.server.server, "concurrent", futures),
-        replaced(flwr.serverapp.strategy.strategy_utils, "sleep", lambda seconds: refuse_waiting()),
+        replaced(flwr.serverapp.strategy.strategy_utils, "sleep", wait_for_clients),
         replaced(SimpleClientManager, "wait_for", wait_for),
         findings.watch(Result),
         findings.watch(History),

@@ -62,6 +62,11 @@ class Rounds:
         return max(1, self._round.number)
 
     @property
+    def has_begun(self) -> bool:
+        """Whether the next training message could end a round, or what comes before the first."""
+        return bool(self._round.sampled) or not self._round.number
+
+    @property
     def are_all_recorded(self) -> bool:
         return not self._ending
 

@@ -78,6 +78,9 @@ class SuperLink:
         self._polled: list[tuple[int, str, internals.Objects]] = []
         """A heap of when the app's next poll takes a reply's objects away."""
         self._numbers = itertools.count(1)
+        self._silences: dict[int, list[tuple[float, str, bool]]] = defaultdict(list)
+        """By absent worker, those of the failures that its return would avert."""
+        node.on_presence(self._note_presence)
 
     def push(self, message: flwr.app.Message, worker: int, round: int) -> Request:
         id, stage = internals.set_message_id(message, next(self._numbers)), stage_of(message)
@@ -87,6 +90,8 @@ class SuperLink:
         self._requests[id] = request
         self._hold(request, internals.objects_of(message))
         heapq.heappush(self._failures, (expires_s, id, False))
+        if not self._node.is_present(worker):
+            self._await_heartbeat([request])
         self._queues[worker].append(request)
         if idle := self._idle.pop(worker, None):
             idle.wake()
@@ -146,6 +151,23 @@ class SuperLink:
         yield transfer.done()
         if transfer.lost:
             heapq.heappush(self._failures, (self._node.now_s + internals.SILENCE_S, request.id, True))
+            self._node.wake()
+
+    def _note_presence(self, worker: int, is_present: bool) -> None:
+        if is_present:
+            for failure in self._silences.pop(worker, ()):
+                if failure in self._failures:
+                    self._failures.remove(failure)
+                    heapq.heapify(self._failures)
+        else:
+            self._await_heartbeat([request for request in self._requests.values() if request.worker == worker])
+
+    def _await_heartbeat(self, requests: list[Request]) -> None:
+        """They fail unless their worker returns in time."""
+        for request in requests:
+            failure = self._node.now_s + internals.SILENCE_S, request.id, True
+            heapq.heappush(self._failures, failure)
+            self._silences[request.worker].append(failure)
             self._node.wake()
 
     def has_ended(self, id: str) -> bool:

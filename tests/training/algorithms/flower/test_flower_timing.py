@@ -87,12 +87,38 @@ def test_a_ttl_gives_flowers_error_and_withdraws_the_upload_but_a_timeout_does_n
 
 
 def test_a_lost_message_is_reported_as_an_unavailable_node_after_a_minute(tmp_path):
-    workers = {"count": 3, "absences": [{"worker": 2}]}
+    table = {"workers": {"count": 3, "absences": [{"worker": 2, "from_s": 0.01}], "sample_time_s": 0}}
+    table["network"] = {"kind": "links", "rate_bps": 1e5}
     source = NEW_CLIENT + main("assert grid.send_and_receive(to_all(grid))[1].error.code == 5")  # NODE_UNAVAILABLE
-    assert run_app(tmp_path, source, workers=workers).run.time_s == 60
+    assert run_app(tmp_path, source, **table).run.time_s == 60.01
     strategy = f"old.FedAvg({QUIET}, accept_failures=False, initial_parameters=ndarrays_to_parameters([START]))"
-    result = run_app(tmp_path, old_style(strategy), workers=workers)
-    assert result.rounds.received.tolist() == [2] * 3 and not result.rounds.updated.any()
+    rounds = run_app(tmp_path, old_style(strategy), **table).rounds
+    assert rounds.sampled.tolist() == [3, 2, 2] and rounds.updated.tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize(("to_s", "time_s", "received"), [(50, 50, 3), (70, 61, 2)])
+def test_a_client_that_leaves_while_it_computes_has_a_minute_to_return(tmp_path, to_s, time_s, received):
+    workers = {"count": 3, "absences": [{"worker": 2, "from_s": 1, "to_s": to_s}], "sample_time_s": 0.1}
+    first = run_app(tmp_path, new_style("new.FedAvg(fraction_evaluate=0)"), workers=workers).rounds.iloc[0]
+    assert (first.time_s, first.received) == (time_s, received)
+
+
+@pytest.mark.parametrize("style", [new_style, old_style])
+def test_a_strategy_chooses_among_those_present_and_waits_for_enough_of_them(tmp_path, style):
+    absences = [{"worker": 1, "to_s": 103}, {"worker": 2, "from_s": 2.5, "to_s": 203}]
+    start = "initial_parameters=ndarrays_to_parameters([START])" * (style is old_style)
+    source = style(f"{style.__name__[:3]}.FedAvg(fraction_evaluate=0, {start})")
+    result = run_app(tmp_path, source, workers={"count": 3, "absences": absences, "sample_time_s": 0.1})
+    assert result.rounds.time_s.tolist() == [3, 106, 109] and result.workers.updates_used.tolist() == [2, 1, 3]
+
+
+def test_an_app_that_waits_for_a_client_that_has_left_for_good_stalls_and_keeps_its_rounds(tmp_path):
+    workers = {"count": 2, "absences": [{"worker": 1, "from_s": 1.5}], "sample_time_s": 0.1}
+    result = run_app(tmp_path, old_style("old.FedAvg(fraction_evaluate=0)"), workers=workers)
+    assert result.run.stop_reason == "stalled" and result.rounds.time_s.tolist() == [2]
+    assert "lower the least number of clients" in result.run.notes
+    strategy = "old.FedAvg(fraction_evaluate=0, min_fit_clients=1, min_evaluate_clients=1, min_available_clients=1)"
+    assert run_app(tmp_path, old_style(strategy), workers=workers).run.rounds == 3
 
 
 @pytest.mark.parametrize(("pause", "times_s"), [("time.sleep(3)", [3, 6]), ("pass", [2, 4])])
