@@ -312,8 +312,10 @@ struct Route
     double contentionNs = 0;
     double airNs = 0;
     double transportNs = 0;
+    double stalledNs = 0; // As much of that as no other connection made use of.
 
-    GRADWAVE_RECORD(Route, src, dst, messages, arrived, lost, timeouts, queueNs, contentionNs, airNs, transportNs)
+    GRADWAVE_RECORD(
+        Route, src, dst, messages, arrived, lost, timeouts, queueNs, contentionNs, airNs, transportNs, stalledNs)
 };
 
 using Point = std::array<double, 3>;

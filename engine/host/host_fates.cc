@@ -178,6 +178,10 @@ HostStack::Book(const PacketRun& run, Fate fate, bool byMac)
 {
     Port& port = PortOf(run);
     port.account.Settle(run, fate, m_nowNs);
+    if (run.origin == Origin::TCP)
+    {
+        m_transfers.CountTcp(-run.packets, m_nowNs);
+    }
     port.failures += run.attempted && fate != DELIVERED && fate != UNHEARD ? run.packets : 0;
     const int64_t sinceNs = byMac ? std::exchange(port.times.servedNs, m_nowNs) : m_nowNs;
     if (Transfer* transfer = run.transfer)
@@ -273,13 +277,10 @@ HostStack::Lose(const PacketRun& run, Fate fate, bool byMac)
     }
 }
 
-// A MAC has given up on a message's datagrams. The first repairs follow at once. Before later ones the message backs
-// off at that node, or a crowd would use up its repairs on collisions.
+// A MAC has given up on a message's datagrams, which are queued again.
 void
 HostStack::Repair(const PacketRun& run)
 {
-    constexpr int PROMPT_REPAIRS = 3;
-    constexpr double LONGEST_PAUSE_NS = 100e6;
     Transfer& transfer = *run.transfer;
     if (m_settings.onLoss == DELIVER_PARTIAL && transfer.purpose == UPDATE && transfer.dst != BROADCAST)
     {
@@ -292,6 +293,7 @@ HostStack::Repair(const PacketRun& run)
     }
     PacketRun again = Routed(run, run.src);
     again.repairs = run.repairs + 1;
+    m_nodes[run.src].repairedNs = m_nowNs;
     Port& port = PortOf(again);
     port.account.Offer(again, m_nowNs);
     port.counters.resentBytes += again.bytes;
@@ -301,9 +303,8 @@ HostStack::Repair(const PacketRun& run)
     auto pause = std::ranges::find_if(m_pauses, [&](const auto& timed) {
         return timed.second.transfer == &transfer && timed.second.node == run.src;
     });
-    if (pause == m_pauses.end() && again.repairs > PROMPT_REPAIRS)
+    if (const double longestNs = pause == m_pauses.end() ? LongestPauseNs(again) : 0)
     {
-        const double longestNs = std::min(std::ldexp(1e6, again.repairs - PROMPT_REPAIRS), LONGEST_PAUSE_NS);
         pause = m_pauses.emplace(m_nowNs + std::llround(longestNs * m_pauseDraws.Uniform()),
                                  Pause{&transfer, run.src, {}});
     }
@@ -311,6 +312,20 @@ HostStack::Repair(const PacketRun& run)
     {
         port.queue->Remove(transfer, pause->second.runs);
     }
+}
+
+// A message backs off before a repair, or a crowd would use up its repairs on collisions. The first few follow at once.
+// But the contention windows of video and voice hardly grow, so there it starts at the first, and goes by the crowd.
+double
+HostStack::LongestPauseNs(const PacketRun& run) const
+{
+    constexpr double LONGEST_NS = 100e6;
+    constexpr int64_t LATELY_NS = 1'000'000'000;
+    const bool narrow = run.category >= VIDEO;
+    const int doublings = run.repairs - (narrow ? 0 : 3);
+    const auto hasRepaired = [&](const Node& node) { return node.repairedNs > m_nowNs - LATELY_NS; };
+    const int64_t crowd = narrow ? std::ranges::count_if(m_nodes, hasRepaired) : 1;
+    return doublings > 0 ? crowd * std::min(std::ldexp(1e6, doublings), LONGEST_NS) : 0;
 }
 
 void

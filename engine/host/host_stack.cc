@@ -282,6 +282,10 @@ void
 HostStack::Offer(const PacketRun& run)
 {
     PortOf(run).account.Offer(run, m_nowNs);
+    if (run.origin == Origin::TCP)
+    {
+        m_transfers.CountTcp(run.packets, m_nowNs);
+    }
     if (run.src == run.from && m_nodes[run.src].out)
     {
         return PutOnWire(run.src, true, run);

@@ -89,6 +89,7 @@ class HostStack final : public IpHost
         std::unique_ptr<Wire> in;
         int category = BEST_EFFORT; // Of its messages.
         int64_t unsentBytes = 0;
+        int64_t repairedNs = INT64_MIN; // When it last queued a datagram again.
     };
 
     // Its account counts a packet once, from end to end.
@@ -134,6 +135,7 @@ class HostStack final : public IpHost
     void Drop(const PacketRun& run);
     void Lose(const PacketRun& run, Fate fate, bool byMac);
     void Repair(const PacketRun& run);
+    double LongestPauseNs(const PacketRun& run) const;
     void Resume();
     void Stop(Transfer& transfer, Status status);
 

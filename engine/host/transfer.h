@@ -117,6 +117,7 @@ struct Transfer
     int64_t busySinceNs = 0;      // If it has packets, it has had them since.
     int64_t transportNs = 0;      // The idle spells that have ended.
     int64_t servedNs = 0;         // The time that the MAC has spent on its packets.
+    int64_t quietBeforeNs = 0;    // How long all of TCP had been quiet when it was sent.
 };
 
 } // namespace gradwave

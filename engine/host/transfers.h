@@ -23,7 +23,17 @@ class Transfers
     {
         Message& message = m_messages[transfer.id];
         ++message.unfinished;
-        return message.transfers.emplace_back(transfer);
+        Transfer& added = message.transfers.emplace_back(transfer);
+        added.quietBeforeNs = QuietNs(transfer.sentNs);
+        return added;
+    }
+
+    // TCP's packets, of any connection, start a hop or end one.
+    void CountTcp(int64_t packets, int64_t nowNs)
+    {
+        m_quietNs = QuietNs(nowNs);
+        m_countedNs = nowNs;
+        m_tcpPackets += packets;
     }
 
     // Those of one message; null once all have finished.
@@ -117,6 +127,12 @@ class Transfers
         int64_t unfinished = 0;
     };
 
+    // For how long, in all, no packet of TCP's has been under way.
+    int64_t QuietNs(int64_t nowNs) const
+    {
+        return m_quietNs + (m_tcpPackets == 0 ? nowNs - m_countedNs : 0);
+    }
+
     TimeSplit Tally(Route& route, const Transfer& transfer, int64_t nowNs) const
     {
         const TimeSplit split = transfer.Split(m_interleaved, nowNs);
@@ -125,6 +141,7 @@ class Transfers
         route.contentionNs += split.contentionNs;
         route.airNs += split.airNs;
         route.transportNs += split.transportNs;
+        route.stalledNs += std::min(split.transportNs, QuietNs(nowNs) - transfer.quietBeforeNs);
         return split;
     }
 
@@ -147,6 +164,9 @@ class Transfers
     }
 
     const bool m_interleaved;
+    int64_t m_tcpPackets = 0;
+    int64_t m_countedNs = 0;
+    int64_t m_quietNs = 0;
     std::unordered_map<int64_t, Message> m_messages;
     std::vector<int64_t> m_finished; // To forget, once no caller can be holding one of their transfers.
     std::vector<Outcome> m_outcomes;

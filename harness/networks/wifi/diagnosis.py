@@ -31,7 +31,11 @@ _LEARNERS = ("minstrel", "thompson", "aarf")
 
 
 class Route(NamedTuple):
-    """The messages from one node to another, those still under way included. Times are their sums."""
+    """The messages from one node to another, those still under way included. Times are their sums.
+
+    Attributes:
+        stalled_s: The part of `transport_s` that no other connection made use of.
+    """
 
     messages: float
     arrived: float
@@ -41,6 +45,7 @@ class Route(NamedTuple):
     contention_s: float
     air_s: float
     transport_s: float
+    stalled_s: float
 
     @property
     def time_s(self) -> float:
@@ -49,7 +54,7 @@ class Route(NamedTuple):
 
 def read_routes(cell: Any) -> dict[Pair, Route]:
     def in_seconds(route: Any) -> Route:
-        times_ns = route.queue_ns, route.contention_ns, route.air_ns, route.transport_ns
+        times_ns = route.queue_ns, route.contention_ns, route.air_ns, route.transport_ns, route.stalled_ns
         return Route(route.messages, route.arrived, route.lost, route.timeouts, *(ns * 1e-9 for ns in times_ns))
 
     return {(route.src, route.dst): in_seconds(route) for route in cell.routes()}
@@ -198,8 +203,7 @@ class Diagnosis:
             yield _Finding("Collisions", link.pair, link.failed, text)
         if wifi.has_geometry and (hidden := self._count_hidden(link.pair, budget.need_db(rate_bps), senders)):
             remedy = "Move them closer together" if wifi.rts_cts else "Set network.rts_cts = true"
-            src, dst = (self._names([(node, SERVER)]) or "the server" for node in link.pair)
-            text = f"{src} cannot hear {hidden} of the senders that disturb {dst}, and {link.failures}. {remedy}."
+            text = f"{hidden} of the other senders cannot be heard, and {link.failures}. {remedy}."
             yield _Finding("Hidden terminals", link.pair, link.failed, text)
 
     def _colliding(self, persistence: float) -> float:
@@ -234,7 +238,7 @@ class Diagnosis:
         # Voice would help no more than video, and collapses in a crowd.
         categories = {self.wifi.access_category, *self.flows.get("access_category", ())}
         priority = ', or set network.access_category = "video"' * categories.isdisjoint({"video", "voice"})
-        tcp_dominates = sum(2 * route.transport_s - route.time_s for route in routes.values()) > 0
+        tcp_dominates = sum(4 * route.stalled_s - route.time_s for route in routes.values()) > 0
         for pair, route in routes.items():
             if not route.time_s or any(node in self.absent for node in pair):
                 continue
@@ -244,19 +248,20 @@ class Diagnosis:
                     f"Lower that traffic{priority}."
                 )
                 yield _Finding("Starved by background traffic", pair, route.time_s, text)
-            waited = f"messages spent {route.transport_s:.4g} s of {route.time_s:.4g} s waiting for TCP's"
-            if route.timeouts and route.transport_s > route.time_s / 4:
-                text = (
-                    f"{waited} timers and window, and the timer expired {_times(route.timeouts)}. Segments or ACKs "
-                    'were lost or held up; lower ns3::TcpSocketBase::MinRto, or set network.transport = "udp".'
-                )
-                yield _Finding("TCP timeouts", pair, route.transport_s, text)
-            elif tcp_dominates and route.transport_s > route.time_s / 2:
-                text = (
-                    f"{waited} handshake and ACKs. Raise ns3::TcpSocket::InitialCwnd or the socket buffers, "
-                    'or set network.transport = "udp".'
-                )
-                yield _Finding("Waiting for TCP", pair, route.transport_s, text)
+            waited = f"the link stood idle for {route.stalled_s / route.time_s:.0%} of its messages' time"
+            if route.timeouts and route.stalled_s > route.time_s / 4:
+                text = f"{waited}, and TCP's timer expired {_times(route.timeouts)}. {self._tcp_remedy(timers=True)}"
+                yield _Finding("TCP timeouts", pair, route.stalled_s, text)
+            elif tcp_dominates and route.stalled_s > route.time_s / 4:
+                text = f"{waited}, while TCP waited for ACKs. {self._tcp_remedy(timers=False)}"
+                yield _Finding("Waiting for TCP", pair, route.stalled_s, text)
+
+    def _tcp_remedy(self, timers: bool) -> str:
+        if self.wifi.tcp.stack == "linux":
+            return 'Set network.transport = "udp" to see the time without TCP.'
+        if timers:
+            return 'ns-3 waits at least 1 s; set network.attributes."ns3::TcpSocketBase::MinRto" = "200ms".'
+        return 'For a larger first window, set network.attributes."ns3::TcpSocket::InitialCwnd" = 100.'
 
     def _overload(self) -> str | None:
         """How much other traffic there was, if it took most of the air and wanted more."""

@@ -10,6 +10,7 @@
 #include "ns3/simulator.h"
 #include "ns3/wifi-psdu.h"
 #include "ns3/wifi-tx-timer.h"
+#include "ns3/wifi-utils.h"
 
 #include <functional>
 #include <set>
@@ -128,18 +129,21 @@ class BlockAckRetries
     void OnDrop(WifiMacDropReason, Ptr<const WifiMpdu> mpdu)
     {
         const WifiMacHeader& header = mpdu->GetHeader();
-        if (header.IsQosData() && m_gaps.emplace(header.GetAddr1(), header.GetQosTid()).second)
+        if (header.IsQosData() && mpdu->HasSeqNoAssigned() &&
+            m_gaps.insert_or_assign({header.GetAddr1(), header.GetQosTid()}, header.GetSequenceNumber()).second)
         {
             Simulator::Schedule(
                 MilliSeconds(100), &BlockAckRetries::PassGap, this, header.GetAddr1(), header.GetQosTid());
         }
     }
 
+    // The receiver may hold to an agreement that the sender lacks, if its ADDBA response was lost.
     void PassGap(Mac48Address receiver, uint8_t tid)
     {
-        m_gaps.erase({receiver, tid});
+        const uint16_t afterDrop = (m_gaps.extract({receiver, tid}).mapped() + 1) % SEQNO_SPACE_SIZE;
         const auto agreement = m_station.mac->GetBaAgreementEstablishedAsOriginator(receiver, tid);
-        for (auto node = NodeList::Begin(); agreement && node != NodeList::End(); ++node)
+        const uint16_t start = agreement ? agreement->get().GetStartingSequence() : afterDrop;
+        for (auto node = NodeList::Begin(); node != NodeList::End(); ++node)
         {
             for (uint32_t index = 0; index < (*node)->GetNDevices(); ++index)
             {
@@ -147,7 +151,6 @@ class BlockAckRetries
                 if (device && device->GetMac()->GetAddress() == receiver)
                 {
                     const auto manager = device->GetMac()->GetQosTxop(tid)->GetBaManager();
-                    const uint16_t start = agreement->get().GetStartingSequence();
                     Simulator::ScheduleWithContext((*node)->GetId(), Time(), [=, from = m_station.address] {
                         manager->NotifyGotBlockAckRequest(from, tid, start);
                     });
@@ -160,8 +163,9 @@ class BlockAckRetries
     const uint32_t m_limit;
     const bool m_limited;
     const std::function<void(uint64_t)> m_giveUp;
-    std::map<Mac48Address, uint32_t> m_silences;       // Unanswered exchanges in a row, by receiver.
-    std::set<std::pair<Mac48Address, uint8_t>> m_gaps; // The receivers and TIDs for which PassGap is due.
+    std::map<Mac48Address, uint32_t> m_silences; // Unanswered exchanges in a row, by receiver.
+    // The sequence number last dropped, by the receivers and TIDs for which PassGap is due.
+    std::map<std::pair<Mac48Address, uint8_t>, uint16_t> m_gaps;
 };
 
 } // namespace gradwave::wifi

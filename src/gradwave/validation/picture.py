@@ -16,7 +16,7 @@ _ENGINE = " (fast engine)"
 def draw(checks: list[Check], path: Path) -> None:
     checks = [check for check in checks if check.group.endswith(_ENGINE)]
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(9, 4.4), dpi=110, layout="constrained")
+        figure = Figure(figsize=(9, 4.8), dpi=110, layout="constrained")
         left, right = figure.subplots(1, 2)
         _panel(left, [check for check in checks if check.case.endswith("goodput (Mb/s)")], "Goodput", "Mb/s", 1.1)
         _panel(right, [check for check in checks if "round trip" in check.case], "Round trip under load", "ms", 2)
@@ -35,7 +35,7 @@ def _panel(axes: Axes, checks: list[Check], title: str, unit: str, factor: float
         axes.plot(*zip(*points, strict=True), marker, color=colour, ms=4.5, alpha=0.85, label=group)
     axes.set(xscale="log", yscale="log", xlim=(low, high), ylim=(low, high))
     axes.set(
-        title=f"{title} (grey: within a factor of {factor:g})",
+        title=f"{title}\n(grey: within a factor of {factor:g})",
         xlabel=f"Measured ({unit})",
         ylabel=f"Simulated ({unit})",
     )

@@ -43,6 +43,12 @@ def test_tcp_fills_a_wire_and_the_books_hold_whole_messages_alone():
     assert "empty" in results.run.notes
 
 
+def test_no_buffer_holds_back_a_long_path():
+    results = rounds(wired({"rate": "1Gbps", "delay": "25ms"}), 3_000_000, workers=1, count=2)
+    # Once the window has grown, a message is one flight: 50 ms on the way, and 25 ms to send it.
+    assert results.rounds.time_s.diff().iloc[-1] == pytest.approx(2 * (0.05 + 0.025), rel=0.03)
+
+
 def test_a_burst_of_datagrams_that_overflows_a_queue_is_named_and_pacing_mends_it():
     burst, paced = (rounds(wired(transport="udp", **own), 600_000) for own in ({}, {"send_rate_bps": 7e6}))
     assert "lost" in set(burst.transfers.outcome) and "network.send_rate_bps" in burst.run.notes

@@ -40,12 +40,14 @@ def test_waiting_for_a_delayed_ack_is_the_transports_time_and_is_noted():
         upload(network, [1], 1)
         [outcome] = upload(network, [1], 2500)
         [note] = network.notes()
-    assert outcome.transport_ns == pytest.approx(200 * MS, rel=0.01)
+    assert outcome.transport_ns == pytest.approx(40 * MS, rel=0.01)
     assert note.startswith("Waiting for TCP: worker 1.")
 
 
-def test_timeouts_are_counted_and_are_the_transports_time():
-    with cell(standard="802.11a", transport="tcp", positions_m=[[0, 0], [5, 0]]) as network:
+# ns-3's timer runs for 1 and 2 s. Linux probes after 0.2 s, and its timer then runs for 0.2, 0.4, 0.8 and 1.6 s.
+@pytest.mark.parametrize(("stack", "waited_s", "timeouts"), [("ns3", 3, 2), ("linux", 3.2, 4)])
+def test_timeouts_are_counted_and_are_the_transports_time(stack, waited_s, timeouts):
+    with cell(standard="802.11a", transport="tcp", tcp={"stack": stack}, positions_m=[[0, 0], [5, 0]]) as network:
         upload(network, [1], 2500)
         network.advance(S)
         network._cell.set_presence(0, False)  # As if the link had failed: an absence would be named as the cause.
@@ -54,8 +56,8 @@ def test_timeouts_are_counted_and_are_the_transports_time():
         network._cell.set_presence(0, True)
         [outcome] = until(network, 10 * S)
         [note] = [note for note in network.notes() if note.startswith("TCP timeouts")]
-    assert outcome.transport_ns == pytest.approx((1 + 2) * S, rel=0.02)
-    assert "expired 2 times" in note
+    assert outcome.transport_ns == pytest.approx(waited_s * S, rel=0.02)
+    assert f"expired {timeouts} times" in note
 
 
 def test_linuxs_minimum_timeout_does_not_lock_tcp_to_a_segment_for_each_timeout():

@@ -76,10 +76,19 @@ def test_with_no_settings_a_round_goes_at_the_pace_of_wifi_6(engine):
     assert 0.6 < 4 * 8e6 / done.run["time_s"] / 143.4e6 < 1
 
 
+@pytest.mark.parametrize("width_hz", [20e6, 80e6, 160e6])
+def test_every_worker_in_the_default_disc_is_heard_at_any_width(width_hz):
+    network = {"engine": "fast", "layout": "disc", "channel_width_hz": width_hz}
+    done = simulate(
+        defaults=True, network=network, task={"train": False}, algorithm={"kind": "fedavg"}, stop={"rounds": 2}
+    )
+    assert done.rounds.received.tolist() == [10, 10] and not done.run.notes
+
+
 def test_the_line_of_a_study_names_what_differs_between_its_points():
     points = read_experiment({"sweep": {"network.rate_bps": [11e6, 54e6]}}).points
     assert network_line([point.settings.network for point in points]) == (
-        "Network: Wi-Fi on ns-3, 802.11b or 802.11a, an access point, 11 Mb/s or 54 Mb/s, TCP."
+        "Network: Wi-Fi on ns-3, 802.11b or 802.11a, an access point, 11 Mb/s or 54 Mb/s, TCP, airtime queues."
     )
 
 

@@ -33,6 +33,13 @@ def test_a_busy_cell_sends_under_a_hundredth_twice_and_has_nothing_to_note():
         assert not list(network.notes())
 
 
+def test_timers_that_expire_while_others_fill_the_air_are_not_noted():
+    with cell(20, defaults=True, engine="fast") as network:
+        outcomes = upload(network, range(1, 21), 2_300_000)
+        assert max(outcome.transport_ns for outcome in outcomes) > S
+        assert not list(network.notes())
+
+
 @both_engines
 @pytest.mark.parametrize("transport", ["udp", "tcp"])
 def test_a_slow_station_takes_only_its_share_of_the_airtime(engine, transport):
@@ -87,11 +94,12 @@ def test_a_slow_backhaul_sets_the_rate_in_both_directions(engine, queue):
 def test_a_backhauls_latency_is_paid_for_each_crossing_and_not_between_workers(engine):
     with cell(2, defaults=True, backhaul={"latency_s": 0.1}, engine=engine) as network:
         [first] = upload(network, [1], 1000)
+        network.advance(450 * MS)  # Its ACK is back.
         [second] = upload(network, [1], 30 * 1448)
         network.send(Transfer(9, 1, (2,), 1000))
         [third] = until(network, 10 * S)
     assert first.time_ns == pytest.approx(300 * MS, rel=0.02)  # The handshake, and the data.
-    assert second.time_ns - first.time_ns == pytest.approx(300 * MS, rel=0.03)  # Two flights of slow start.
+    assert second.time_ns - 450 * MS == pytest.approx(300 * MS, rel=0.03)  # Two flights of slow start.
     assert third.time_ns - second.time_ns < 10 * MS
 
 
@@ -101,7 +109,8 @@ def test_each_worker_gets_its_own_cap_in_both_directions(engine, transport):
     with cell(2, defaults=True, station_cap_bps={"from": 8e6, "to": 16e6}, engine=engine, transport=transport) as net:
         down_ns = [outcome.time_ns for outcome in download(net, [1, 2], 500_000)]
         up_ns = [outcome.time_ns - down_ns[-1] for outcome in upload(net, [1, 2], 500_000)]
-    assert [*down_ns, *up_ns] == pytest.approx([S / 4, S / 2, S / 2, S / 4], rel=0.03)
+    assert down_ns == pytest.approx([S / 4, S / 2], abs=20 * MS)  # One may start behind the other's first aggregates.
+    assert up_ns == pytest.approx([S / 2, S / 4], rel=0.03)
 
 
 def test_a_boards_cap_is_the_default_and_the_users_overrides_it():
