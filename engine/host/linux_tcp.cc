@@ -270,9 +270,9 @@ LinuxTcp::ReceiveAcks(Connection& connection, const PacketRun& run, int64_t nowN
         if (connection.firstAck >= run.index)
         {
             connection.sender.Acknowledge(connection.acks.Front(), nowNs);
+            Push(connection, nowNs); // What it sends in between decides whether the window counts as used.
         }
     }
-    Push(connection, nowNs);
 }
 
 void
