@@ -129,11 +129,12 @@ class ChannelAccess
         if (!std::exchange(m_known, true))
         {
             Wake();
-            m_nextNs = NEVER;
+            int64_t nextNs = NEVER;
             for (const Edcaf* edcaf : m_counting)
             {
-                m_nextNs = std::min(m_nextNs, edcaf->wants ? SendNs(*edcaf) : NEVER);
+                nextNs = std::min(nextNs, std::max(SendNs(*edcaf), NEVER * !edcaf->wants)); // With no branch.
             }
+            m_nextNs = nextNs;
         }
         return m_nextNs;
     }
@@ -152,7 +153,7 @@ class ChannelAccess
             return;
         }
         Enlist(edcaf);
-        CountDown(edcaf, nowNs);
+        CountDown(edcaf, std::max(edcaf.fromNs, OpenNs(edcaf)), nowNs);
         if (edcaf.slots == 0 && m_medium.IsBusy(edcaf.node, nowNs))
         {
             BackOff(edcaf, nowNs);
@@ -187,18 +188,19 @@ class ChannelAccess
         size_t kept = 0;
         for (Edcaf* edcaf : m_counting)
         {
-            if (edcaf->wants && SendNs(*edcaf) <= sensedNs)
+            const int64_t fromNs = std::max(edcaf->fromNs, OpenNs(*edcaf));
+            if (const int64_t sendNs = fromNs + edcaf->slots * m_slotNs; sendNs <= sensedNs && edcaf->wants)
             {
-                m_winners.push_back({edcaf, SendNs(*edcaf)});
+                m_winners.push_back({edcaf, sendNs});
                 edcaf->granted = true;
                 edcaf->wants = false;
                 edcaf->slots = 0;
             }
             else
             {
-                CountDown(*edcaf, sensedNs);
+                CountDown(*edcaf, fromNs, sensedNs);
             }
-            edcaf->counting = (edcaf->wants || edcaf->slots > 0) && !(m_medium.IsCrowd() && Doze(*edcaf));
+            edcaf->counting = (edcaf->wants | (edcaf->slots > 0)) && !(m_medium.IsCrowd() && Doze(*edcaf));
             edcaf->bystander = edcaf->counting;
             if (!edcaf->counting)
             {
@@ -243,9 +245,9 @@ class ChannelAccess
     }
 
     // This does not change when it would send on an idle medium.
-    void CountDown(Edcaf& edcaf, int64_t nowNs) const
+    void CountDown(Edcaf& edcaf, int64_t fromNs, int64_t nowNs) const
     {
-        if (const int64_t fromNs = std::max(edcaf.fromNs, OpenNs(edcaf)); fromNs <= nowNs)
+        if (fromNs <= nowNs)
         {
             const int64_t spent = std::min(edcaf.slots, SlotsSince(fromNs, edcaf, nowNs));
             edcaf.slots -= spent;

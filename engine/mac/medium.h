@@ -151,7 +151,8 @@ class Medium
             --m_announced;
             ppdu->powersW = propagation.Draw(ppdu->sender, nowNs, FLOOR_W_PER_HZ * ppdu->mode->widthHz, ppdu->drawnW);
             m_air.insert(std::ranges::upper_bound(m_air, ppdu->endNs, std::greater(), &Ppdu::endNs), ppdu);
-            ppdu->sensedAtNs = ppdu->startNs - nowNs + propagation.DelayNs(m_lastSender, ppdu->sender, nowNs);
+            ppdu->sensedAtNs = ppdu->startNs - nowNs + propagation.DelaysNs(m_lastSender, nowNs)[ppdu->sender];
+            ppdu->delaysNs = propagation.DelaysNs(ppdu->sender, nowNs);
             Listener& sender = m_listeners[ppdu->sender];
             sender.subchannelsBusy = false;
             sender.lockedOn = nullptr;
@@ -167,6 +168,7 @@ class Medium
     void Finish(const Ppdu& ppdu)
     {
         m_decoder.Prepare(ppdu, m_air);
+        m_eifsNs = 0;
     }
 
     // What the node makes of a frame that is meant for it. The result holds until the next call.
@@ -369,8 +371,13 @@ class Medium
         {
             return;
         }
-        const Ppdu* strongest = std::ranges::max(starting, {}, [&](const Ppdu* one) { return one->PowerW(node); });
-        const double powerW = strongest->PowerW(node);
+        const Ppdu* strongest = starting.front();
+        double powerW = 0;
+        for (const Ppdu* one : starting)
+        {
+            strongest = one->PowerW(node) > powerW ? one : strongest;
+            powerW = std::max(powerW, one->PowerW(node));
+        }
         const bool sends = listener.sendEndNs > nowNs && listener.sendStartNs <= nowNs + SENSING_NS;
         // A sender forgets a preamble that it was still detecting when it began.
         if (powerW == 0 || (sends && strongest->startNs < listener.sendStartNs))
@@ -385,30 +392,23 @@ class Medium
             listener.BusyUntil(strongest->endNs);
             listener.lockedOn = strongest;
             listener.deafUntilNs = strongest->endNs;
-            listener.overlookedW = starting.size() > 1 ? OverlookedW(node, *strongest, starting, nowNs) : 0;
+            listener.overlookedW = starting.size() > 1 ? OverlookedW(node, *strongest, starting) : 0;
         }
     }
 
     // If the frame that a listener locks on to is the last of its rivals to arrive, ns-3 leaves them out of its SINR.
-    double OverlookedW(int node, const Ppdu& locked, std::span<Ppdu* const> starting, int64_t nowNs)
+    double OverlookedW(int node, const Ppdu& locked, std::span<Ppdu* const> starting) const
     {
-        const auto arrivalNs = [&](const Ppdu& one) {
-            return one.sensedAtNs + propagation.DelayNs(one.sender, node, nowNs);
-        };
-        const double lockedNs = arrivalNs(locked);
+        const int64_t lockedNs = locked.ArrivalNs(node);
         double rivalsW = 0;
+        bool last = true;
         for (const Ppdu* rival : starting)
         {
-            if (rival != &locked && rival->PowerW(node) > 0)
-            {
-                if (arrivalNs(*rival) >= lockedNs)
-                {
-                    return 0;
-                }
-                rivalsW += rival->PowerW(node);
-            }
+            const double powerW = (rival != &locked) * rival->PowerW(node);
+            last &= (powerW == 0) | (rival->ArrivalNs(node) < lockedNs);
+            rivalsW += powerW;
         }
-        return rivalsW;
+        return last * rivalsW;
     }
 
     // A node that has just sent senses mere energy, from -62 dBm. Below that it still defers to the frames that reached
@@ -423,6 +423,11 @@ class Medium
         }
     }
 
+    int64_t EifsNs(const Ppdu& ended)
+    {
+        return m_eifsNs = m_eifsNs ? m_eifsNs : m_phy.EifsNs(*ended.mode);
+    }
+
     const Reception& Listen(const Ppdu& ppdu, int node, bool whole)
     {
         Listener& listener = m_listeners[node];
@@ -433,10 +438,19 @@ class Medium
                                                            : 0;
         if (powerW > 0)
         {
-            m_decoder.Decode(ppdu, node, powerW, ppdu.lone ? 0 : listener.overlookedW, whole, m_reception);
+            const double overlookedW = ppdu.lone ? 0 : listener.overlookedW;
+            if (const auto any = whole ? std::nullopt : m_decoder.Overhears(ppdu, node, powerW, overlookedW))
+            {
+                m_reception.any = *any;
+                m_reception.garbled = !*any;
+            }
+            else
+            {
+                m_decoder.Decode(ppdu, node, powerW, overlookedW, whole, m_reception);
+            }
             listener.lockedOn = nullptr;
             listener.receivingNs += !ppdu.lone && (m_reception.any || m_reception.garbled) ? PayloadNs(ppdu) : 0;
-            listener.eifsEndNs = m_reception.garbled ? ppdu.endNs + m_phy.EifsNs(*ppdu.mode) : 0;
+            listener.eifsEndNs = m_reception.garbled ? ppdu.endNs + EifsNs(ppdu) : 0;
             listener.Refresh();
         }
         return m_reception;
@@ -476,6 +490,7 @@ class Medium
     int m_lastSender = 0;
     int64_t m_busyForAllNs = 0;
     int64_t m_allReceivingNs = 0;
+    int64_t m_eifsNs = 0; // After the frame that has just ended, once it is known.
     Reception m_reception;
 };
 

@@ -4,6 +4,9 @@
 #include "draws.h"
 #include "phy.h"
 
+#include <bit>
+#include <optional>
+
 namespace gradwave::fast
 {
 
@@ -25,6 +28,11 @@ struct Ppdu
         return node == sender ? 0 : powersW[node];
     }
 
+    int64_t ArrivalNs(int node) const
+    {
+        return sensedAtNs + delaysNs[node];
+    }
+
     int sender;
     int receiver;
     int kind; // The MAC's.
@@ -32,11 +40,12 @@ struct Ppdu
     std::vector<Subframes> subframes;
     int64_t startNs;
     int64_t endNs;
-    int64_t navEndNs;  // Until when the others who decode it keep quiet.
-    double sensedAtNs; // Its start, with the delay after which its sender found the medium idle.
-    bool lone;         // Everyone hears it, and nothing else is on the air.
+    int64_t navEndNs;   // Until when the others who decode it keep quiet.
+    int64_t sensedAtNs; // Its start, with the delay after which its sender found the medium idle.
+    bool lone;          // Everyone hears it, and nothing else is on the air.
     bool ended;
     const float* powersW; // At each node, unless it is lone.
+    const uint16_t* delaysNs;
     std::vector<float> drawnW;
 };
 
@@ -85,6 +94,34 @@ class Decoder
         {
             std::ranges::sort(m_changes, {}, &Change::timeNs);
         }
+        if (!m_changes.empty())
+        {
+            NoteCollision(ppdu);
+        }
+    }
+
+    // Whether a listener decodes any MPDU of a frame that collided, where that is certain and needs no call to Decode.
+    std::optional<bool> Overhears(const Ppdu& ppdu, int listener, double powerW, double overlookedW) const
+    {
+        const Mode& mode = *ppdu.mode;
+        const int antennas = m_phy.radios[listener].streams;
+        if (m_changes.empty() || m_collision == Collision::OTHER || antennas < mode.streams)
+        {
+            return std::nullopt;
+        }
+        const double combinedW = antennas == mode.streams ? powerW : powerW * mode.Diversity(antennas);
+        if (m_collision == Collision::SPARES_LAST)
+        {
+            return combinedW >= mode.sureW ? std::optional(true) : std::nullopt;
+        }
+        double interferenceW = -overlookedW;
+        for (const Change& change : m_changes)
+        {
+            interferenceW += change.ppdu->PowerW(listener);
+        }
+        const double scale = 1 + std::max(0.0, interferenceW) / mode.noiseW;
+        const bool sure = combinedW >= mode.sureW * scale;
+        return sure || combinedW <= mode.hopelessW * scale ? std::optional(sure) : std::nullopt;
     }
 
     // For a listener that has detected the frame. Unless `whole`, it stops at the first MPDU that it decodes.
@@ -134,7 +171,7 @@ class Decoder
                 const int count = std::max(1, within);
                 Judge(reception,
                       count,
-                      within ? mode.Hazard(stretch->snr, alike.bytes) : Across(mode, stretch, atNs, mpduNs));
+                      within ? Hazard(mode, stretch->snr, alike.bytes) : Across(mode, stretch, atNs, mpduNs));
                 left -= count;
                 atNs += count * mpduNs;
             }
@@ -156,6 +193,41 @@ class Decoder
         double endNs;
         double snr;
     };
+
+    struct Known
+    {
+        double snr;
+        const ErrorCurve* curve;
+        double perBit;
+    };
+
+    // In the first two, all the other frames began with this one.
+    enum class Collision
+    {
+        THROUGHOUT,
+        SPARES_LAST, // They have ended before its last MPDU.
+        OTHER
+    };
+
+    void NoteCollision(const Ppdu& ppdu)
+    {
+        size_t starts = 0;
+        for (const Change& change : m_changes)
+        {
+            starts += change.sign > 0 && change.timeNs <= ppdu.startNs + SENSING_NS;
+        }
+        double bytes = -ppdu.subframes.back().bytes;
+        for (const Ppdu::Subframes& alike : ppdu.subframes)
+        {
+            bytes += alike.count * alike.bytes;
+        }
+        const double lastNs = ppdu.startNs + ppdu.mode->preambleNs + bytes * ppdu.mode->nsPerByte;
+        const bool allEnd = std::ranges::count(m_changes, -1, &Change::sign) * 2 == std::ssize(m_changes);
+        m_collision = starts == m_changes.size() ? Collision::THROUGHOUT
+                      : allEnd && 2 * starts == m_changes.size() && m_changes.back().timeNs <= lastNs
+                          ? Collision::SPARES_LAST
+                          : Collision::OTHER;
+    }
 
     // Cuts the frame into stretches. True if interference that came after its detection destroyed its preamble.
     bool Cut(const Ppdu& ppdu, int listener, double powerW, double overlookedW)
@@ -186,6 +258,18 @@ class Decoder
         m_stretches.push_back({INFINITY, snr(mode, interferenceW - overlookedW)});
         m_finalSnr = snr(mode, interferenceW);
         return Survivors(1, headerHazard) == 0;
+    }
+
+    // Mode::Hazard, remembered: among nodes that stand still, the same few SNRs come again and again.
+    double Hazard(const Mode& mode, double snr, int bytes)
+    {
+        const ErrorCurve& curve = mode.Curve(bytes);
+        Known& known = m_known[(std::bit_cast<uint64_t>(snr) >> 32) % m_known.size()];
+        if (known.snr != snr || known.curve != &curve)
+        {
+            known = {snr, &curve, curve.HazardPerBit(snr)};
+        }
+        return 8.0 * bytes / mode.streams * known.perBit;
     }
 
     // The hazard of an MPDU that lies in several stretches.
@@ -244,6 +328,8 @@ class Decoder
     Draws m_draws;
     double m_life;
     double m_finalSnr = 0;
+    Collision m_collision = Collision::OTHER;
+    std::array<Known, 512> m_known{};
     std::vector<Change> m_changes;
     std::vector<Stretch> m_stretches;
 };

@@ -64,9 +64,10 @@ class Propagation
         return FromDb(lowestDbm - 30 - lossDb) >= powerW;
     }
 
-    int DelayNs(int sender, int listener, int64_t nowNs)
+    // To each node.
+    const uint16_t* DelaysNs(int sender, int64_t nowNs)
     {
-        return geometry.DistanceM(sender, listener, nowNs) * (1 / LIGHT_M_PER_NS) + 0.5;
+        return RowOf(sender, nowNs).delaysNs.data();
     }
 
     // Of one frame, at every node. A power below `floorW` is no more than noise, and counts as none.
@@ -101,6 +102,7 @@ class Propagation
     struct Row
     {
         std::vector<float> powersW;
+        std::vector<uint16_t> delaysNs;
         float weakestW = 0;
         int64_t timeNs = 0;
     };
@@ -118,9 +120,12 @@ class Propagation
     void Fill(Row& row, int sender, int64_t nowNs)
     {
         row.powersW.resize(m_rows.size());
+        row.delaysNs.resize(m_rows.size());
         for (int node = 0; node < std::ssize(m_rows); ++node)
         {
             row.powersW[node] = FromDb(geometry.TxPowerDbm(sender) - 30 - geometry.LossDb(sender, node, nowNs));
+            const double delayNs = geometry.DistanceM(sender, node, nowNs) / LIGHT_M_PER_NS;
+            row.delaysNs[node] = std::min<double>(delayNs + 0.5, UINT16_MAX);
         }
         row.weakestW = std::ranges::min(row.powersW);
         row.timeNs = nowNs;

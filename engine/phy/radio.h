@@ -56,13 +56,17 @@ struct Mode
         return antennas < streams ? 0 : static_cast<double>(antennas) / streams;
     }
 
-    // Of so many bytes of one MPDU, at a steady SNR.
-    double Hazard(double snr, double bytes) const
+    // The curve for so many bytes of one MPDU.
+    const ErrorCurve& Curve(double bytes) const
     {
         constexpr int SHORT_BYTES = 400;
-        const double streamBytes = bytes / streams;
-        const ErrorCurve* curve = streamBytes < SHORT_BYTES ? curves.shortFrames : curves.longFrames;
-        return 8 * streamBytes * curve->HazardPerBit(snr);
+        return *(bytes < SHORT_BYTES * streams ? curves.shortFrames : curves.longFrames);
+    }
+
+    // Of those bytes, at a steady SNR.
+    double Hazard(double snr, double bytes) const
+    {
+        return 8 * (bytes / streams) * Curve(bytes).HazardPerBit(snr);
     }
 
     // An SNR as rate control compares it: what it would be for one stream in one hertz.
