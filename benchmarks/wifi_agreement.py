@@ -8,6 +8,7 @@ from baselines.rounds import Rounds
 from baselines.timing import report
 
 from gradwave.analysis.statistics import unpaired_difference
+from gradwave.validation.cells import PLAIN_TCP
 
 TOLERANCE = 0.05
 RADIOS = {"802.11n": 40, "802.11ac": 80, "802.11ax": 80}
@@ -36,9 +37,10 @@ def compare(cell: Rounds) -> tuple[float, float, float]:
     The two programs draw different random numbers, so seeds are added until that interval is narrow.
     """
     plain, ours = [], []
+    same_tcp = {"attributes": PLAIN_TCP} if cell.transport == "tcp" else {}
     for seed in range(1, MOST_SEEDS + 1):
         plain.append(statistics.mean(cell.plain(seed).round_s))
-        ours.append(statistics.mean(cell.ours(seed).round_s))
+        ours.append(statistics.mean(cell.ours(seed, **same_tcp).round_s))
         if seed >= FEWEST_SEEDS:
             gap, plain_s = unpaired_difference(ours, plain), statistics.mean(plain)
             if (noise := (gap.high - gap.value) / plain_s) <= PRECISION:

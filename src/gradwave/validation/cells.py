@@ -2,6 +2,14 @@
 
 from typing import Any
 
+PLAIN_TCP = {
+    "ns3::TcpSocket::SndBufSize": "1048576",
+    "ns3::TcpSocket::RcvBufSize": "1048576",
+    "ns3::TcpSocket::DelAckTimeout": "200ms",
+    "ns3::TcpL4Protocol::RecoveryType": "ns3::TcpPrrRecovery",
+}
+"""The attributes that choose ns-3's own TCP, as benchmarks/baselines/rounds.cc has it."""
+
 
 def plain_cell(**network: Any) -> dict[str, Any]:
     """A `[network]` table: ad hoc 802.11b, with bare frames at one rate, but for these settings.

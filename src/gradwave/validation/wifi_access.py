@@ -7,7 +7,7 @@ from typing import Any
 from gradwave.analysis.wifi_aggregates import Mode, edca_throughput_bps
 from gradwave.analysis.wifi_theory import WifiTiming, airtime_s, p_persistent_throughput_bps
 from gradwave.studies.study import run
-from gradwave.validation.cells import plain_cell
+from gradwave.validation.cells import PLAIN_TCP, plain_cell
 from gradwave.validation.check import Check
 from gradwave.validation.wifi_theory import FRAMES, PAYLOAD_BYTES, TOLERANCE
 
@@ -45,11 +45,13 @@ class OfdmaCase:
 
     def settings(self) -> dict[str, Any]:
         rate_bps = Mode("802.11ax", self.width_mhz, self.mcs).rate_bps
+        attributes = _NO_MU_EDCA | (PLAIN_TCP if self.transport == "tcp" else {})
+        network = {"channel_width_hz": self.width_mhz * 1e6, "rate_bps": rate_bps, "transport": self.transport}
         return {
             "name": self.name,
             "workers": {"count": self.workers, "sample_time_s": 0.0},
             "messages": {"size_bytes": self.message_bytes},
-            "network": {"channel_width_hz": self.width_mhz * 1e6, "rate_bps": rate_bps, "transport": self.transport},
+            "network": network | {"attributes": attributes},
         }
 
 
@@ -116,9 +118,7 @@ def ofdma(quick: bool, jobs: int) -> list[Check]:
         "repetitions": 5 if quick else OFDMA_SEEDS,
         "task": {"train": False},
         "algorithm": {"kind": "fedavg"},
-        "network": plain_cell(
-            standard="802.11ax", access_point=True, ofdma=True, packet_bytes=1448, attributes=_NO_MU_EDCA
-        ),
+        "network": plain_cell(standard="802.11ax", access_point=True, ofdma=True, packet_bytes=1448),
         "stop": {"rounds": OFDMA_ROUNDS},
         "cases": [case.settings() for case in cases],
     }

@@ -138,7 +138,8 @@ def test_a_workers_reach_is_whom_its_messages_get_to(engine, network, reached):
 def test_the_snr_follows_a_worker_that_walks(engine):
     network = {"engine": engine, "layout": "ring", "radius_m": 20, "speed_mps": 10, "downlink": "instant", **A6}
     run = {"task": {"train": False}, "workers": {"count": 1}, "messages": {"size_bytes": 100}}
-    links = simulate(**run, algorithm={"window_s": 0.01}, network=network, stop={"rounds": 300}).links
+    windows = {"window_s": 0.01, "close_early": False}
+    links = simulate(**run, algorithm=windows, network=network, stop={"rounds": 300}).links
     assert links["distance_m"].diff().abs().max() <= 0.1 + 1e-9
     assert links["distance_m"].max() - links["distance_m"].min() > 3
     at_sending_m = links["distance_m"].shift(fill_value=20).clip(lower=1)

@@ -37,9 +37,9 @@ def test_out_of_reach_gives_the_power_that_is_missing(access_point):
 
 
 def test_a_rate_that_is_too_high_is_not_called_out_of_reach_and_the_rate_suggested_works():
-    near = {"standard": "802.11ax", "layout": "ring", "radius_m": 11}
+    near = {"standard": "802.11ax", "layout": "ring", "radius_m": 16}
     notes = notes_of(**near)
-    assert notes.startswith("Too weak for this rate: worker 1. The SNR is 32.0 dB")
+    assert notes.startswith("Too weak for this rate: worker 1. The SNR is 27.2 dB")
     assert "rate_control" in notes
     assert not re.search("Out of reach|more time", notes)
     assert notes_of(rate_bps=float(re.search(r"rate_bps = ([^,]+)", notes)[1]), **near) == ""
