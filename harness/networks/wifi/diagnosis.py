@@ -238,6 +238,8 @@ class Diagnosis:
         # Voice would help no more than video, and collapses in a crowd.
         categories = {self.wifi.access_category, *self.flows.get("access_category", ())}
         priority = ', or set network.access_category = "video"' * categories.isdisjoint({"video", "voice"})
+        could_be_linux = self.wifi.tcp.stack == "ns3" and not self.wifi.tcp_attributes()
+        linux = ' For shorter timers, set network.tcp.stack = "linux".' * could_be_linux
         tcp_dominates = sum(4 * route.stalled_s - route.time_s for route in routes.values()) > 0
         for pair, route in routes.items():
             if not route.time_s or any(node in self.absent for node in pair):
@@ -250,18 +252,11 @@ class Diagnosis:
                 yield _Finding("Starved by background traffic", pair, route.time_s, text)
             waited = f"the link stood idle for {route.stalled_s / route.time_s:.0%} of its messages' time"
             if route.timeouts and route.stalled_s > route.time_s / 4:
-                text = f"{waited}, and TCP's timer expired {_times(route.timeouts)}. {self._tcp_remedy(timers=True)}"
+                text = f"{waited}, and TCP's timer expired {_times(route.timeouts)}. {_WITHOUT_TCP}{linux}"
                 yield _Finding("TCP timeouts", pair, route.stalled_s, text)
             elif tcp_dominates and route.stalled_s > route.time_s / 4:
-                text = f"{waited}, while TCP waited for ACKs. {self._tcp_remedy(timers=False)}"
+                text = f"{waited}, while TCP waited for ACKs. {_WITHOUT_TCP}"
                 yield _Finding("Waiting for TCP", pair, route.stalled_s, text)
-
-    def _tcp_remedy(self, timers: bool) -> str:
-        if self.wifi.tcp.stack == "linux":
-            return 'Set network.transport = "udp" to see the time without TCP.'
-        if timers:
-            return 'ns-3 waits at least 1 s; set network.attributes."ns3::TcpSocketBase::MinRto" = "200ms".'
-        return 'For a larger first window, set network.attributes."ns3::TcpSocket::InitialCwnd" = 100.'
 
     def _overload(self) -> str | None:
         """How much other traffic there was, if it took most of the air and wanted more."""
@@ -302,6 +297,7 @@ def _mbps(rate_bps: float) -> str:
 _OUT_OF_REACH = "Out of reach"
 _TOO_FAST = "Too weak for this rate"
 _UNASSOCIATED = "Never associated"
+_WITHOUT_TCP = 'Set network.transport = "udp" to see the time without TCP.'
 _MINSTREL = (
     "Minstrel starts each link at the lowest rate, so the first rounds are slow. "
     'Leave them out, or set network.rate_control = "ideal".'

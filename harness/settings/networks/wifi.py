@@ -276,12 +276,12 @@ class WifiSettings(RadioSettings):
         given = set(self.model_fields_set)
         if "transport" not in given and given & {"on_loss", "repair_limit"}:
             self.transport = "udp"
-        if "stack" not in self.tcp.model_fields_set and self.transport == "tcp" and self._tcp_attributes():
+        if "stack" not in self.tcp.model_fields_set and self.transport == "tcp" and self.tcp_attributes():
             self.tcp = Tcp(stack="ns3")
         if "access_point" not in given and workers + len(self.stations_m) > MAX_ASSOCIATED:
             self.access_point = False
 
-    def _tcp_attributes(self) -> list[str]:
+    def tcp_attributes(self) -> list[str]:
         return [name for name in self.attributes if _OF_TCP.match(name)]
 
     def _check_host(self, workers: int) -> None:
@@ -289,12 +289,11 @@ class WifiSettings(RadioSettings):
         if not self.access_point:
             self._refuse(("backhaul",), "network.access_point = false")
         if self.transport != "tcp":
-            if self.tcp.stack == "ns3":
-                raise InputError(f"network.tcp.stack: not available with {self._written('transport')}; remove it")
-        elif self.engine == "fast" and self.tcp.stack == "ns3" and not self._tcp_attributes():
+            return  # `tcp` may stand idle, so that a study can sweep the transport.
+        if self.engine == "fast" and self.tcp.stack == "ns3" and not self.tcp_attributes():
             raise InputError('network.tcp.stack: "ns3" is not available with network.engine = "fast"; use "linux"')
         elif self.tcp.stack == "linux":
-            for name in self._tcp_attributes():
+            for name in self.tcp_attributes():
                 raise InputError(f'network.attributes: {name} needs network.tcp.stack = "ns3"; change one of the two')
 
     def _check_geometry(self, workers: int) -> None:

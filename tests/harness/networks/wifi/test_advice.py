@@ -11,6 +11,7 @@ EITHER, NS3 = ("ns3", "fast"), ("ns3",)
 OLD_RADIO = {"standard": "802.11a", "access_point": False, "transport": "udp"}
 APART = {"positions_m": [[0, 0], [45, 0], [-45, 0]], "sensitivity_dbm": -82}
 EDGE = {"rate_bps": 24e6, "layout": "ring", "radius_m": 40, "nakagami_m": 1}
+FAR = {"backhaul": {"latency_s": 0.05}}
 LOSSY = EDGE | {"attributes": {"ns3::WifiMac::FrameRetryLimit": 3}}
 TROUBLES = {
     "out of reach": ("Out of reach", EITHER, {"layout": "ring", "radius_m": 160}),
@@ -42,8 +43,8 @@ TROUBLES = {
             "flows": [{"src": n, "dst": 0, "pattern": "saturated"} for n in range(3, 15)],
         },
     ),
-    "far server": ("Waiting for TCP", EITHER, {"backhaul": {"latency_s": 0.05}}),
-    "small window": ("Waiting for TCP", NS3, {"attributes": {"ns3::TcpSocket::InitialCwnd": 1}}),
+    "far server": ("Waiting for TCP", EITHER, FAR),
+    "small window": ("Waiting for TCP", NS3, FAR | {"attributes": {"ns3::TcpSocket::InitialCwnd": 1}}),
     "lossy": ("TCP timeouts", EITHER, LOSSY),
     "lossy, ns-3's TCP": ("TCP timeouts", NS3, LOSSY | {"tcp": {"stack": "ns3"}}),
     "climbing": ("Rate control has not converged", NS3, {"rate_control": "minstrel"}),
@@ -73,11 +74,8 @@ def test_each_setting_advised_brings_more_updates_a_second(trouble, engine):
     network = network | {"engine": engine}
     notes, before = outcome(network)
     [note] = [note for note in notes if note.startswith(title)]
-    advised = re.findall(r'(leave it out and )?[Ss]et network\.([\w.":]+ = (?:"\w+"|[\w.]*\w))', note)
+    advised = re.findall(r'(leave it out and )?[Ss]et network\.([\w.]+ = (?:"\w+"|[\w.]*\w))', note)
     assert advised and len(note) < 260, note
     for leave_out, setting in advised:
         kept = {key: value for key, value in network.items() if not (leave_out and key == "rate_bps")}
-        change = tomllib.loads(setting)
-        if "attributes" in change:
-            change["attributes"] = network["attributes"] | change["attributes"]
-        assert outcome(kept | change)[1] > 1.1 * before, note
+        assert outcome(kept | tomllib.loads(setting))[1] > 1.1 * before, note
