@@ -6,12 +6,12 @@ from baselines.timing import ours, report, stock
 
 from gradwave.experiment.points import PRESETS
 
-REPETITIONS = 10
+REPETITIONS = 4
 
 
 def main() -> None:
     preset = tomllib.loads((PRESETS / "csma-mnist.toml").read_text()) | {"repetitions": REPETITIONS}
-    stock_s = min(stock("mnist", 10)["work_s"] / 10 for _ in range(2))
+    stock_s = min(stock("mnist", REPETITIONS)["work_s"] / REPETITIONS for _ in range(2))
     print(f"Stock bindings and a plain loop: {1 / stock_s:.2f} repetitions a core-second")
     for engine in ("ns3", "fast"):
         experiment = preset | {"network": preset["network"] | {"engine": engine}}

@@ -1,7 +1,9 @@
 """Nodes and lists, as messages name them."""
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 _MOST_LISTED = 12
 
@@ -34,3 +36,11 @@ def listed(names: Sequence[str]) -> str:
     if len(names) > _MOST_LISTED + 1:
         names = [*names[: _MOST_LISTED - 1], f"{len(names) - _MOST_LISTED:,} more", names[-1]]
     return ", ".join(names)
+
+
+def natural_order(name: str) -> tuple[Any, ...]:
+    """
+    >>> sorted(["site10", "site2", "lab"], key=natural_order)
+    ['lab', 'site2', 'site10']
+    """
+    return [(len(part), part) if i % 2 else part for i, part in enumerate(re.split("0*([0-9]+)", name))], name

@@ -13,9 +13,9 @@ import torch
 from numpy.typing import NDArray
 
 from gradwave.harness.support.errors import InputError
-from gradwave.harness.support.naming import listed
+from gradwave.harness.support.naming import listed, natural_order
 from gradwave.training.data.cells import is_missing, is_number, is_word
-from gradwave.training.data.pieces import Piece, natural_order, pool
+from gradwave.training.data.pieces import Piece, pool
 from gradwave.training.data.source import DEFAULT_LABEL, MOST_VALUES, Columns, Examples, Source, counted
 from gradwave.training.data.table import IDENTIFIER, ROWS_TO_TELL, NotANumberError, Stack
 

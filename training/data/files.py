@@ -12,6 +12,7 @@ from typing import Any
 from bs4 import UnicodeDammit
 
 from gradwave.harness.support.errors import InputError, suggest
+from gradwave.harness.support.naming import natural_order
 from gradwave.harness.usercode.data_files import data_files
 from gradwave.training.data.columns import read_tables
 from gradwave.training.data.delimited import read_delimited
@@ -19,7 +20,7 @@ from gradwave.training.data.download import BUILT_IN, GZIP_MAGIC
 from gradwave.training.data.leaf import is_json, read_leaf
 from gradwave.training.data.libsvm import is_libsvm, read_libsvm
 from gradwave.training.data.npz import read_npz
-from gradwave.training.data.pieces import Piece, natural_order, pool_tensors
+from gradwave.training.data.pieces import Piece, pool_tensors
 from gradwave.training.data.source import DEFAULT_TEST_FRACTION, Columns, Source, refuse_label
 from gradwave.training.data.table import Table
 

@@ -1,6 +1,5 @@
 """Pools data that comes in pieces, such as a file for each worker, and remembers who holds what."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,14 +17,6 @@ class Piece(NamedTuple):
     content: Any
     owner: str | None = None
     is_test: bool = False
-
-
-def natural_order(name: str) -> tuple[Any, ...]:
-    """
-    >>> sorted(["site10", "site2", "lab"], key=natural_order)
-    ['lab', 'site2', 'site10']
-    """
-    return [(len(part), part) if i % 2 else part for i, part in enumerate(re.split("0*([0-9]+)", name))], name
 
 
 def pool(examples: Examples, pieces: Sequence[Piece], sizes: Sequence[int], **defaults: Any) -> Source:

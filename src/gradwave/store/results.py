@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gradwave.harness.support.errors import InputError, suggest
+from gradwave.harness.support.naming import natural_order
 from gradwave.store import files
 from gradwave.store.manifest import Manifest
 
@@ -92,7 +93,7 @@ class Results:
         return read_table(self._tables, name, columns, where).to_pandas()
 
     def weights(self, run: int | Mapping[str, Any] | None = None, /, **where: Any) -> "dict[str, torch.Tensor]":
-        """The state dict that one run returned, for `module.load_state_dict`.
+        """The state dict that one run returned, for `module.load_state_dict`. It is sorted by name.
 
         Name the run by its row in `runs`, or by columns: `weights(repetition=3, case="controlled")`,
         `weights({"network.background_load": 0.2})`. A study of one run needs neither.
@@ -101,7 +102,8 @@ class Results:
 
         path = files.weights_path(self.folder, *self._find("weights", run, where))
         try:
-            return safetensors.torch.load(path.read_bytes())
+            tensors = safetensors.torch.load(path.read_bytes())  # In an order that differs from call to call.
+            return {name: tensors[name] for name in sorted(tensors, key=natural_order)}
         except FileNotFoundError:
             raise InputError(
                 f"weights: that run trained nothing or had measure.weights = false, or {path} was removed"
