@@ -25,7 +25,8 @@ from gradwave.experiment.points import read_experiment
 from gradwave.runs.simulation import simulate
 
 APP = Path(__file__).resolve().parents[1] / "examples/flower_app"
-CALLS, TURNS, TARGET = 200, 9, 1.15
+CALLS, TURNS, TARGET = 200, 9, 1.7
+"""The target allows 1.15 for the messages and tables, times 1.5 for isolating the clients and counting their work."""
 
 
 class DirectGrid(Grid):

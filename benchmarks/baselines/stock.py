@@ -1,10 +1,6 @@
 """What a researcher would write without gradwave: ns-3's stock Python bindings, with a callback for each packet.
 
     python stock.py w SECONDS           workload W
-    python stock.py mnist REPETITIONS   the csma-mnist preset, with a plain torch loop
-
-Like the preset, the loop measures loss, accuracy and gradient noise in every window. Unlike it, a worker
-skips a window while its last gradient is queued, since withdrawing a packet takes C++.
 
 It prints JSON: the CPU seconds of the import, and those of the work after a first round has warmed the JIT.
 """
@@ -87,44 +83,10 @@ def workload_w(time_s: float, seed: int) -> int:
     return cell.delivered
 
 
-def mnist_trainer() -> Callable[[int], float]:
-    import torch
-    from torch.nn.functional import binary_cross_entropy_with_logits as loss_of
-
-    from gradwave.training.data.built_in import read_built_in
-
-    def zeros_and_ones(examples: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        chosen = torch.from_numpy(examples.labels < 2)
-        return examples.inputs[chosen].flatten(1) / 255, torch.from_numpy(examples.labels)[chosen].float()
-
-    torch.set_num_threads(1)
-    mnist = read_built_in("mnist")  # Only to read the files, which is not timed.
-    (x, y), (test_x, test_y) = zeros_and_ones(mnist.train), zeros_and_ones(mnist.test)
-
-    def train(seed: int) -> float:
-        order = torch.randperm(len(x), generator=torch.Generator().manual_seed(seed))[:12600]
-        features, labels = x[order], y[order]
-        shards = list(zip(features.chunk(WORKERS), labels.chunk(WORKERS), strict=True))
-        weights, cell, rows = torch.zeros(784, requires_grad=True), Cell(1, 20, seed), []
-        for _ in range(50):
-            gradients = torch.stack([torch.autograd.grad(loss_of(a @ weights, b), weights)[0] for a, b in shards])
-            arrived = [worker - 1 for worker in cell.window()]
-            with torch.no_grad():
-                step = gradients[arrived].mean(0) if arrived else torch.zeros(784)
-                weights -= 0.1 * step
-                accuracy = ((test_x @ weights > 0) == test_y).float().mean()
-                rows.append([loss_of(features @ weights, labels), accuracy, (step - gradients.mean(0)).norm()])
-        ns.Simulator.Destroy()
-        return float(rows[-1][0])
-
-    return train
-
-
 def main(job: str, amount: str) -> None:
-    train = mnist_trainer() if job == "mnist" else None
-    train(0) if train else workload_w(WINDOW_S, 0)
+    workload_w(WINDOW_S, 0)
     started_s = time.process_time()
-    result = [train(seed) for seed in range(int(amount))][-1] if train else workload_w(float(amount), 1)
+    result = workload_w(float(amount), 1)
     print(json.dumps({"import_s": IMPORT_S, "work_s": time.process_time() - started_s, "result": result}))
 
 

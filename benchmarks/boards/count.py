@@ -1,6 +1,6 @@
 """Counts the work of the steps in steps.csv again, and writes it into that file. It needs timm, and a few minutes.
 
-The times are others' measurements; docs/training/devices.md credits them.
+The times are others' measurements; docs/reference/trust.md credits them.
 `trained` names the layers that were not frozen.
 """
 

@@ -40,7 +40,7 @@ class Hardware(Section):
     """The most that the device's bus and driver pass on over Wi-Fi. By default there is no cap."""
 
 
-# benchmarks/boards/fit.py derives these from the measurements, which docs/training/devices.md credits.
+# benchmarks/boards/fit.py derives these from the measurements, which docs/reference/trust.md credits.
 _PRICES_S: dict[str, dict[str, float]] = {
     "raspberry-pi-4": {
         "operations": 0.000121,
