@@ -2,8 +2,8 @@
 
     python benchmarks/execution.py [small] [share] [resume] [memory] [cores] [pfl] [--device cuda]
 
-`cores` and `pfl` compare wall-clock times, and need two idle cores. The rest compare CPU times. `pfl` needs
-`pip install pfl`. Checkpoints are stored throughout, as in any study. With a device, `small` compares wall-clock times.
+Whatever uses two cores, a device or `pfl` is compared by wall-clock time, and needs an idle machine. The rest is
+compared by CPU time. `pfl` needs `pip install pfl`. Checkpoints are stored throughout, as in any study.
 """
 
 import argparse
@@ -96,25 +96,31 @@ def small(device: str) -> None:
 
 
 def share(device: str) -> None:
-    sweep = {"network.radius_m": [5, 10, 20], "network.channel_width_hz": [20e6, 80e6]}
-    experiment, costs_s = MLP | {"task": MLP["task"] | {"device": device}}, []
-    for more in ({}, {"sweep": sweep}):
+    one = MLP | {"task": MLP["task"] | {"device": device}}
+    six = one | {"sweep": {"network.radius_m": [5, 10, 20], "network.channel_width_hz": [20e6, 80e6]}}
+
+    def command_s(experiment: dict[str, Any], clock: Callable[[], float], *options: str) -> float:
         with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, "study.toml").write_text(tomli_w.dumps(experiment | more))
-            before_s = cpu_s()
-            command = [sys.executable, "-m", "gradwave", "run", "study.toml", "--no-plot"]
+            Path(scratch, "study.toml").write_text(tomli_w.dumps(experiment))
+            command, before_s = [sys.executable, "-m", "gradwave", "run", "study.toml", "--no-plot", *options], clock()
             subprocess.run(command, cwd=scratch, check=True, capture_output=True)
-            costs_s.append(cpu_s() - before_s)
-    one_s, six_s = costs_s
-    what = f"Six lossless points against one, whole commands: {six_s:.1f} s and {one_s:.1f}"
-    report(what, f"{six_s / one_s:.2f} times", "1.3", six_s / one_s <= 1.3)
-    one_s, six_s = ours(experiment)[0], ours(experiment | {"sweep": sweep})[0]
-    report(
-        f"  without the start-up: {six_s:.1f} s and {one_s:.1f}",
-        f"{six_s / one_s:.2f} times",
-        "1.3",
-        six_s / one_s <= 1.3,
-    )
+            return clock() - before_s
+
+    def compare(how: str, cost_s: Callable[[dict[str, Any]], float]) -> None:
+        one_s, six_s = cost_s(one), cost_s(six)
+        what = f"Six lossless points against one, {how}: {six_s:.1f} s and {one_s:.1f}"
+        report(what, f"{six_s / one_s:.2f} times", "1.3", six_s / one_s <= 1.3)
+
+    compare("without the start-up", lambda experiment: ours(experiment)[0])
+    compare("whole commands", lambda experiment: command_s(experiment, cpu_s))
+    compare("with --jobs 2", lambda experiment: command_s(experiment, time.perf_counter, "--jobs", "2"))
+    if importlib.util.find_spec("distributed"):
+        from distributed import LocalCluster
+
+        with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+            options = "--cluster", cluster.scheduler_address
+            command_s(one | {"stop": {"time_s": 1e-3}}, time.perf_counter, *options)  # The workers import gradwave.
+            compare("on two Dask workers", lambda experiment: command_s(experiment, time.perf_counter, *options))
 
 
 def resume(device: str) -> None:
@@ -160,6 +166,7 @@ def memory(device: str) -> None:
 def cores(device: str) -> None:
     experiment = tomllib.loads(CNN_EXAMPLE.read_text())
     del experiment["cases"]
+    experiment["stop"]["rounds"] = 4  # Of its ten, which are alike.
     make(experiment | {"stop": {"time_s": 1e-3}, "measure": {"samples": 10}}, lambda share: None)  # Loads the data.
     times_s = []
     for count in (1, 2):
@@ -167,7 +174,7 @@ def cores(device: str) -> None:
         make(experiment, lambda share: None, cores=count)
         times_s.append(time.perf_counter() - began_s)
     one_s, two_s = times_s
-    what = f"One run of the CNN example on two cores: {two_s:.1f} s against {one_s:.1f}"
+    what = f"Four rounds of the CNN example on two cores: {two_s:.1f} s against {one_s:.1f}"
     report(what, f"{one_s / two_s:.2f} times as fast", "1.6", one_s / two_s >= 1.6)
 
 

@@ -170,6 +170,7 @@ def local(weights, context):
         {"engine": "fast"},
         {"kind": "fading"},
         {"kind": "fading", "engine": "fast"},
+        {"kind": "cellular"},
     ],
     ids=str,
 )
