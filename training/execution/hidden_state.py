@@ -47,7 +47,7 @@ class HiddenState:
         # An optimizer's closure may reach these through its algorithm. What they hold is named elsewhere.
         self._apart = [weakref.ref(part) for part in (trainer, task, task.objective, task.data, task.module)]
         self._model: str | None = None
-        self._sample: str | None = None
+        self._sample: object = None
         self._calls = collections.Counter[bool]()
         self._recipes = weakref.WeakKeyDictionary[Recipe, str]()
         objective = task.objective
@@ -70,7 +70,11 @@ class HiddenState:
         task = self._task
         if self.changed or not (self._is_lent or task.objective.is_own):
             return
-        sample = self._digest(_DATA, [task.data.train, task.data.test], sampling=True)
+        sample = [
+            split.writes if isinstance(split.inputs, Tensor) else self._digest(_DATA, split, sampling=True)
+            for split in (task.data.train, task.data.test)
+            if split
+        ]
         self._sample = self._sample or sample
         if sample != self._sample:
             self.changed = _DATA
