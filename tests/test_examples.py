@@ -52,7 +52,8 @@ def test_only_digital_rounds_grow_with_the_workers(study):
     time_s = (
         study("over_the_air", "stop.rounds=1", "network.fading=false").runs.set_index(["case", "workers.count"]).time_s
     )
-    assert time_s["over the air"].nunique() == 1 and time_s["digital", 200] > 8 * time_s["digital", 10]
+    assert time_s["over the air"].tolist() == pytest.approx([650 / 1e6] * 5)  # A symbol for each of 650 weights.
+    assert (time_s["digital"].sort_index().diff().dropna() > 0).all()
 
 
 def test_smaller_updates_save_seconds_and_joules_over_every_transport(study):

@@ -62,7 +62,7 @@ def test_a_kept_folder_gives_a_report(kept):
 
 def test_the_members_that_the_manual_names_exist():
     owners = {"node": ["Node"], "results": ["Results"], "self.task": ["Algorithm.task"]}
-    owners["seen"] = ["Observation", "Candidates"]
+    owners["seen"] = ["Observation", "Candidates", "Senders"]
     known = public_names()
     manual = "".join(path.read_text() for path in [*ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*.py")])
     named = re.findall(r"(?<![\w./])(node|results|seen|self\.task)\.(?!md\b|py\b)([a-z]\w+)", manual)

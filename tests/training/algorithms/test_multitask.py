@@ -242,7 +242,7 @@ def test_the_benchmark_measures_each_link_and_leaves_out_a_worker_that_it_cannot
         network={"standard": "802.11a", "positions_m": [[0, 0], [2, 0], [900, 0], [0, 2]]},
         stop={"rounds": 1},
     )
-    assert "benchmark lost their messages: workers 2." in result.run.notes
+    assert "benchmark lost their messages: worker 2." in result.run.notes
     assert result.workers.samples.tolist() == [300, 0, 300]
     steady = {"count": 2, "sample_time_s": 1e-6}
     links = multitask(workers=steady, network={"kind": "links", "rate_bps": [1e5, 1e6]}, stop={"rounds": 1})
