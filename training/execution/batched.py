@@ -5,8 +5,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from gradwave.harness.usercode.generators import states_of
 from gradwave.training.execution.job import Job, Trained
@@ -64,17 +67,28 @@ def train_together(task: Task, jobs: Sequence[Job]) -> list[Trained] | None:
 class _Stack:
     """Each step is one call for each size of batch, so nothing is padded and no client sees another's examples."""
 
-    def __init__(self, task: Task, jobs: Sequence[Job], orders: Sequence[Tensor], sizes: Sequence[list[int]]) -> None:
+    def __init__(
+        self, task: Task, jobs: Sequence[Job], orders: Sequence[NDArray[Any]], sizes: Sequence[tuple[int, ...]]
+    ) -> None:
         self._task, self._recipe, self._sizes = task, jobs[0].recipe, sizes
-        self._orders = nn.utils.rnn.pad_sequence(list(orders), batch_first=True).to(task.training_data.targets.device)
-        self._start = torch.stack([job.weights for job in jobs])
+        self._orders = torch.from_numpy(np.concatenate(orders)).to(task.training_data.targets.device, torch.long)
+        self._next = np.cumsum([0, *map(len, orders[:-1])])  # Each client's place in those.
+        is_common = all(job.weights is jobs[0].weights for job in jobs)
+        self._start = jobs[0].weights.expand(len(jobs), -1) if is_common else torch.stack([job.weights for job in jobs])
         parameters = task.layout.parameters
         parts = self._start.split([parameter.numel() for parameter in parameters], dim=1)
         self._stacks = [
-            _copy(part.reshape(len(jobs), *parameter.shape)) for part, parameter in zip(parts, parameters, strict=True)
+            part.reshape(len(jobs), *parameter.shape).clone(memory_format=torch.contiguous_format)
+            for part, parameter in zip(parts, parameters, strict=True)
         ]
         self._names = [name for name, parameter in task.module.named_parameters() if parameter.requires_grad]
-        self._seen = [0] * len(jobs)
+        objective, targets = task.objective, task.training_data.targets
+        self._has_plain_loss = (
+            objective.own_loss is None
+            and objective.output_numbers is None
+            and targets.dim() == 1
+            and (targets.is_floating_point() or bool(targets.min() >= 0))
+        )
         self._sample_losses: list[list[float]] = [[] for _ in jobs]
 
     def train(self) -> list[Trained]:
@@ -87,7 +101,8 @@ class _Stack:
         anchors = [stack.clone() for stack in stacks] if proximal_weight else []
         steps, drawn = list(itertools.zip_longest(*self._sizes)), states_of(task.generators)
         losses = self._start.new_zeros(len(self._start), len(steps))
-        trained, ends = torch.empty_like(self._start), _places(map(len, self._sizes))
+        trained, ends = self._start.new_empty(self._start.shape), _places(map(len, self._sizes))
+        parts = trained.split([stack[0].numel() for stack in stacks], dim=1)
         for number, step in enumerate(steps):
             for size, clients in _places(step).items():
                 self._differentiate(clients, size, losses[:, number])
@@ -97,7 +112,8 @@ class _Stack:
             if done := ends.get(number + 1):
                 # Their rows go on being stepped, with old gradients, and are not read again.
                 rows = self._rows(done)
-                trained[rows] = torch.cat([stack[rows].reshape(len(done), -1) for stack in stacks], dim=1)
+                for part, stack in zip(parts, stacks, strict=True):
+                    part[rows] = stack[rows].view(len(done), -1)
                 if states_of(task.generators) != drawn:
                     raise RuntimeError("the model draws at random, and all the clients would share its draws")
         each = zip(trained, losses.tolist(), self._sizes, self._sample_losses, strict=True)
@@ -111,17 +127,17 @@ class _Stack:
 
     def _differentiate(self, clients: list[int], size: int, losses: Tensor) -> None:
         objective, rows, orders = self._task.objective, self._rows(clients), self._orders
-        starts = torch.tensor([client * orders.shape[1] + self._seen[client] for client in clients])
-        for client in clients:
-            self._seen[client] += size
-        places = orders.take((starts[:, None] + torch.arange(size)).to(orders.device, non_blocking=True))
+        batches = torch.from_numpy(self._next[clients, None] + np.arange(size))
+        self._next[clients] += size
+        places = orders.take(batches.to(orders.device, non_blocking=True))
         data: Any = self._task.training_data
         inputs, targets = (
             part.index_select(0, places.view(-1)).unflatten(0, places.shape) for part in (data.inputs, data.targets)
         )
         inputs, targets = placed(inputs, objective.device, objective.input_dtype), targets.to(objective.device)
         parameters = [stack[rows].detach().requires_grad_() for stack in self._stacks]
-        found, outputs = torch.func.vmap(self._loss)(parameters, inputs, targets)
+        outputs = torch.func.vmap(self._forward)(parameters, inputs)
+        found = self._losses(outputs, targets)
         gradients = torch.autograd.grad(found.sum(), parameters)
         losses[rows] = found.detach().reshape(-1).to(losses.dtype)
         for stack, gradient in zip(self._stacks, gradients, strict=True):
@@ -133,16 +149,29 @@ class _Stack:
         for place, client in enumerate(clients if self._recipe.wants_losses else ()):
             self._sample_losses[client] += objective.each_loss(outputs[place], targets[place], size)
 
-    def _loss(self, parameters: list[Tensor], inputs: Tensor, targets: Tensor) -> tuple[Tensor, Any]:
-        outputs = torch.func.functional_call(self._task.module, dict(zip(self._names, parameters, strict=True)), inputs)
-        return self._task.objective.loss(outputs, targets), outputs
+    def _forward(self, parameters: list[Tensor], inputs: Tensor) -> Any:
+        named = dict(zip(self._names, parameters, strict=True))
+        with _WeightsFirst():
+            return torch.func.functional_call(self._task.module, named, inputs)
+
+    def _losses(self, outputs: Any, targets: Tensor) -> Tensor:
+        """Each client's mean. A default loss with no padding takes all examples at once, which is quicker than vmap."""
+        objective = self._task.objective
+        if self._has_plain_loss and isinstance(outputs, Tensor):
+            each = objective.default_loss(outputs.reshape(targets.numel(), -1), targets.flatten(), "none")
+            return each.view(targets.shape).mean(1)
+        return torch.func.vmap(objective.loss)(outputs, targets)  # type: ignore[no-any-return]
 
 
-def _copy(stack: Tensor) -> Tensor:
-    """Matrices are laid out by columns, as a linear layer's gradient comes. That is quicker unless they are narrow."""
-    if stack.dim() == 3 and stack.shape[1] >= 16:
-        return stack.mT.clone(memory_format=torch.contiguous_format).mT
-    return stack.clone(memory_format=torch.contiguous_format)
+class _WeightsFirst(TorchFunctionMode):
+    """Computes a linear layer as (W x')', so that its gradient comes laid out as W is, and up to ten times as fast."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not nn.functional.linear or kwargs or not args[0].dim() == args[1].dim() == 2:
+            return func(*args, **kwargs or {})
+        inputs, weight, bias = (*args, None)[:3]
+        outputs = (weight @ inputs.mT).mT.contiguous()
+        return outputs if bias is None else outputs + bias
 
 
 def _places(values: Any) -> dict[int, list[int]]:

@@ -4,8 +4,10 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from gradwave.training.execution.job import Job, Trained
@@ -47,7 +49,7 @@ def train_locally(task: Task, job: Job) -> Trained:
     with task.drawing("local", *job.draws, by_user=recipe.is_own), task.quick_layout():
         stepper = recipe.optimizer(layout.parameters)
         searches = needs_closure(stepper)
-        for batch in order.to(split.targets.device).split(sizes):
+        for batch in torch.from_numpy(order).to(split.targets.device, torch.long).split(list(sizes)):
             if searches:
                 loss = stepper.step(functools.partial(minimized, batch))
             else:
@@ -66,13 +68,18 @@ def mean_loss(losses: Iterable[float], sizes: Iterable[int]) -> float:
     return total / seen if seen else math.nan
 
 
-def order_of(task: Task, job: Job) -> tuple[Tensor, list[int]]:
+def order_of(task: Task, job: Job) -> tuple[NDArray[Any], tuple[int, ...]]:
     """The places of the examples in the order of training, shuffled anew for each epoch, and the batches' sizes."""
     shuffler = torch.Generator().manual_seed(task.seeds.integer("shuffle", *job.draws))
     count = len(job.examples)
     orders = [torch.randperm(count, generator=shuffler) for _ in range(0, job.samples, count)]
     order = job.examples[(torch.cat(orders) if len(orders) > 1 else orders[0]).numpy()[: job.samples]]
-    return torch.from_numpy(order).long(), list(batch_sizes(count, job.samples, job.recipe.batch_size))
+    return order, _sizes(count, job.samples, job.recipe.batch_size)
+
+
+@functools.lru_cache(maxsize=256)
+def _sizes(count: int, samples: int, batch_size: int) -> tuple[int, ...]:
+    return tuple(batch_sizes(count, samples, batch_size))
 
 
 def batch_sizes(count: int, samples: int, batch_size: int) -> Iterator[int]:

@@ -70,7 +70,8 @@ class Layout:
     def difference(self, new: Tensor, old: Tensor) -> Tensor:
         """`new - old`, with 0 where a buffer is unchanged: masks hold infinities, whose difference is NaN."""
         change, buffers = new - old, slice(self.trainable, None)
-        change[buffers].masked_fill_(new[buffers] == old[buffers], 0)
+        if self.trainable < self.count:
+            change[buffers].masked_fill_(new[buffers] == old[buffers], 0)
         return change
 
     def state_dict(self, weights: Tensor) -> dict[str, Tensor]:

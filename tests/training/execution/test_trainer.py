@@ -71,6 +71,26 @@ def test_stacked_clients_train_as_they_do_in_turn(model, sizes, optimizer, proxi
 
 
 @pytest.mark.parametrize(
+    ("outputs", "targets", "loss"),
+    [
+        (1, torch.linspace(-1, 1, 200), None),
+        (2, torch.linspace(-1, 1, 400).view(200, 2), None),
+        (3, torch.tensor([0, 1, 2, -100, 1] * 40), None),
+        (3, torch.arange(200) % 3, nn.CrossEntropyLoss(weight=torch.tensor([1.0, 2.0, 5.0]))),
+    ],
+    ids=["one quantity", "two quantities", "padding", "weighted classes"],
+)
+def test_each_stacked_client_has_the_loss_of_its_own_batch(outputs, targets, loss):
+    inputs = torch.randn(200, 5, generator=torch.Generator().manual_seed(0))
+    task = task_of(seeded(lambda: nn.Linear(5, outputs)), dataset=(inputs, targets), **({"loss": loss} if loss else {}))
+    jobs = jobs_of(task, recipe=Recipe(SGD, False, 2, 5))
+    for found, job in zip(train_together(task, jobs), jobs, strict=True):
+        expected = train_locally(task, job)
+        torch.testing.assert_close(found.weights, expected.weights, rtol=1e-5, atol=1e-6)
+        assert found.loss == pytest.approx(expected.loss, abs=1e-5)
+
+
+@pytest.mark.parametrize(
     "function",
     [
         lambda self, outputs: nn.functional.dropout(outputs, training=self.training),
