@@ -5,12 +5,38 @@
 #include "ip_transport.h"
 #include "tcp_buffer.h"
 
+#include "ns3/tcp-socket-base.h"
 #include "ns3/tcp-socket-factory.h"
 
 #include <deque>
 
 namespace gradwave::ip
 {
+
+// In slow start, Linux lets the window grow to twice what has been in flight (tcp_is_cwnd_limited). ns-3 stops when the
+// data runs out, unless the last segment happens to fill the window, so that the next message takes another round trip.
+inline void
+FinishSlowStart(Ptr<Socket> socket)
+{
+    struct Opened : TcpSocketBase
+    {
+        using TcpSocketBase::m_tcb;
+    };
+
+    if (const auto tcp = DynamicCast<TcpSocketBase>(socket))
+    {
+        const auto onSegment = [state = PeekPointer(PeekPointer(tcp)->*&Opened::m_tcb),
+                                mostBytes = std::make_shared<int64_t>()](auto&&...) {
+            *mostBytes = std::max<int64_t>(*mostBytes, state->m_bytesInFlight.Get());
+            if (state->m_cWnd < state->m_ssThresh)
+            {
+                state->m_isCwndLimited = state->m_cWnd.Get() < 2 * *mostBytes;
+            }
+        };
+        tcp->TraceConnectWithoutContext(
+            "Rx", Callback<void, Ptr<const Packet>, const TcpHeader&, Ptr<const TcpSocketBase>>(onSegment));
+    }
+}
 
 class Tcp final : public Transport
 {
@@ -77,6 +103,7 @@ class Tcp final : public Transport
             return Cut(connection);
         }
         connection.buffer = simulator::SendBuffer(connection.sender);
+        FinishSlowStart(connection.sender);
         Address local;
         connection.sender->GetSockName(local);
         m_opening[{connection.src, InetSocketAddress::ConvertFrom(local).GetPort()}] = &connection;
