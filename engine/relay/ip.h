@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -17,7 +19,8 @@ constexpr int UDP = 17;
 constexpr size_t LONGEST_BYTES = 65'535;
 
 // Where fields start, in IP's header and then in TCP's.
-constexpr size_t LENGTH_AT = 2, FRAGMENT_AT = 6, PROTOCOL_AT = 9, CHECKSUM_AT = 10, DESTINATION_AT = 16;
+constexpr size_t LENGTH_AT = 2, IDENTIFIER_AT = 4, FRAGMENT_AT = 6, PROTOCOL_AT = 9, CHECKSUM_AT = 10;
+constexpr size_t DESTINATION_AT = 16;
 constexpr size_t SEQUENCE_AT = 4, ACK_AT = 8, OFFSET_AT = 12, FLAGS_AT = 13, TCP_CHECKSUM_AT = 16, OPTIONS_AT = 20;
 constexpr uint8_t PSH = 0x08, ACK = 0x10;
 constexpr uint32_t MORE_FRAGMENTS = 0x2000, FRAGMENT_OFFSET = 0x1fff;
@@ -71,6 +74,37 @@ inline size_t
 HeaderBytes(View packet)
 {
     return IpHeaderBytes(packet) + TransportHeaderBytes(packet);
+}
+
+// The source's port and the destination's, as one number; 0 for a packet that has none.
+inline uint32_t
+Ports(View packet)
+{
+    return TransportHeaderBytes(packet) ? Read(packet, IpHeaderBytes(packet), 4) : 0;
+}
+
+// The places of one node's packets, with each TCP connection's in the order in which they were sent. Linux counts up
+// the identifier with each segment of a connection, also when it sends one again. Other packets keep their order.
+inline std::vector<size_t>
+SendingOrder(const std::vector<Bytes>& packets)
+{
+    std::map<std::pair<uint32_t, uint32_t>, size_t> firstOfConnection;
+    std::vector<std::pair<size_t, int16_t>> keys;
+    for (const Bytes& packet : packets)
+    {
+        if (!IsValid(packet) || packet[PROTOCOL_AT] != TCP)
+        {
+            keys.emplace_back(keys.size(), 0);
+            continue;
+        }
+        const std::pair connection(Read(packet, DESTINATION_AT, 4), Ports(packet));
+        const size_t first = firstOfConnection.try_emplace(connection, keys.size()).first->second;
+        keys.emplace_back(first, Read(packet, IDENTIFIER_AT, 2) - Read(packets[first], IDENTIFIER_AT, 2));
+    }
+    std::vector<size_t> places(packets.size());
+    std::iota(places.begin(), places.end(), 0);
+    std::stable_sort(places.begin(), places.end(), [&](size_t one, size_t other) { return keys[one] < keys[other]; });
+    return places;
 }
 
 // Sets the length, and the header's checksum (RFC 1071).

@@ -33,27 +33,28 @@ Check(int64_t result, const char* what)
     }
 }
 
-// A request to queue 0, with one attribute.
+// A request to one queue, with one attribute.
 template <class Value> struct alignas(NLMSG_ALIGNTO) Request
 {
-    Request(int type, uint16_t attributeType, Value content, uint16_t flags = 0)
+    Request(int type, int queue, uint16_t attributeType, Value content, uint16_t flags = 0)
         : header{sizeof(Request), uint16_t(NFNL_SUBSYS_QUEUE << 8 | type), uint16_t(NLM_F_REQUEST | flags), 0, 0},
+          family{AF_UNSPEC, NFNETLINK_V0, htons(queue)},
           attribute{sizeof(nlattr) + sizeof(Value), attributeType},
           value(content)
     {
     }
 
     nlmsghdr header;
-    nfgenmsg family{};
+    nfgenmsg family;
     nlattr attribute;
     Value value;
 };
 
 template <class Value>
 void
-Configure(int socket, uint16_t attributeType, Value value)
+Configure(int socket, int queue, uint16_t attributeType, Value value)
 {
-    const Request request(NFQNL_MSG_CONFIG, attributeType, value, NLM_F_ACK);
+    const Request request(NFQNL_MSG_CONFIG, queue, attributeType, value, NLM_F_ACK);
     struct
     {
         nlmsghdr header;
@@ -95,10 +96,16 @@ class Linux final : public Kernel
         m_polled.push_back({watched, POLLIN, 0});
         for (const NodeSockets& node : nodes)
         {
-            Configure(node.queue, NFQA_CFG_CMD, nfqnl_msg_config_cmd{NFQNL_CFG_CMD_BIND, 0, 0});
-            Configure(node.queue, NFQA_CFG_PARAMS, nfqnl_msg_config_params{htonl(ip::LONGEST_BYTES), NFQNL_COPY_PACKET});
-            Configure(node.queue, NFQA_CFG_QUEUE_MAXLEN, htonl(INT32_MAX));
-            m_polled.push_back({node.queue, POLLIN, 0});
+            m_firstPolled.push_back(m_polled.size());
+            for (int queue = 0; queue < std::ssize(node.queues); ++queue)
+            {
+                const int socket = node.queues[queue];
+                const nfqnl_msg_config_params whole{htonl(ip::LONGEST_BYTES), NFQNL_COPY_PACKET};
+                Configure(socket, queue, NFQA_CFG_CMD, nfqnl_msg_config_cmd{NFQNL_CFG_CMD_BIND, 0, 0});
+                Configure(socket, queue, NFQA_CFG_PARAMS, whole);
+                Configure(socket, queue, NFQA_CFG_QUEUE_MAXLEN, htonl(INT32_MAX));
+                m_polled.push_back({socket, POLLIN, 0});
+            }
         }
         for (size_t at = 0; at < BATCH; ++at)
         {
@@ -120,11 +127,12 @@ class Linux final : public Kernel
         std::vector<int> ready;
         if (ppoll(m_polled.data(), m_polled.size(), &timeout, nullptr) > 0)
         {
-            for (int at = 0; at < std::ssize(m_polled); ++at)
+            ready.assign(m_polled[0].revents != 0, -1);
+            for (int node = 0; node < std::ssize(m_nodes); ++node)
             {
-                if (m_polled[at].revents)
+                if (std::ranges::any_of(PolledOf(node), &pollfd::revents))
                 {
-                    ready.push_back(at - 1);
+                    ready.push_back(node);
                 }
             }
         }
@@ -133,31 +141,51 @@ class Linux final : public Kernel
 
     bool Take(int node, const Taker& take) override
     {
-        for (int count = BATCH; count == BATCH;)
+        const std::span<pollfd> polled = PolledOf(node);
+        if (polled.size() == 1)
         {
-            count = recvmmsg(m_nodes[node].queue, m_messages.data(), BATCH, MSG_DONTWAIT, nullptr);
-            if (count < 0 && (errno == EAGAIN || errno == ENOBUFS))
+            return Drain(node, 0, take);
+        }
+        std::vector<uint64_t> numbers;
+        std::vector<ip::Bytes> packets;
+        const Taker keep = [&](uint64_t number, ip::View packet) {
+            numbers.push_back(number);
+            packets.emplace_back(packet.begin(), packet.end());
+        };
+        // Once all the queues are found empty, nothing that was sent before a packet read here is still in one.
+        while (poll(polled.data(), polled.size(), 0) > 0)
+        {
+            for (int queue = 0; queue < std::ssize(polled); ++queue)
             {
-                return errno == EAGAIN;
+                if (polled[queue].revents && !Drain(node, queue, keep))
+                {
+                    return false;
+                }
             }
-            Check(count, "reading netfilter's queue");
-            for (int at = 0; at < count; ++at)
-            {
-                Parse({&m_buffer[at * MESSAGE_BYTES], m_messages[at].msg_len}, take);
-            }
+        }
+        for (const size_t at : ip::SendingOrder(packets))
+        {
+            take(numbers[at], packets[at]);
         }
         return true;
     }
 
     // The verdict is to drop, since the receiver gets a copy. The sender is not told.
-    void Release(int node, std::span<const uint32_t> numbers) override
+    void Release(int node, std::span<const uint64_t> numbers) override
     {
         std::vector<Request<nfqnl_msg_verdict_hdr>> verdicts;
-        for (const uint32_t number : numbers)
+        for (size_t at = 0; at < numbers.size(); ++at)
         {
-            verdicts.emplace_back(NFQNL_MSG_VERDICT, NFQA_VERDICT_HDR, nfqnl_msg_verdict_hdr{htonl(NF_DROP), number});
+            const uint32_t queue = numbers[at] >> 32;
+            const nfqnl_msg_verdict_hdr verdict{htonl(NF_DROP), static_cast<uint32_t>(numbers[at])};
+            verdicts.emplace_back(NFQNL_MSG_VERDICT, queue, NFQA_VERDICT_HDR, verdict);
+            if (at + 1 == numbers.size() || numbers[at + 1] >> 32 != queue)
+            {
+                const size_t bytes = verdicts.size() * sizeof verdicts[0];
+                Check(send(m_nodes[node].queues[queue], verdicts.data(), bytes, 0), "freeing packets");
+                verdicts.clear();
+            }
         }
-        Check(send(m_nodes[node].queue, verdicts.data(), verdicts.size() * sizeof verdicts[0], 0), "freeing packets");
     }
 
     void Deliver(int node, ip::View packet, size_t segmentBytes) override
@@ -185,7 +213,30 @@ class Linux final : public Kernel
     static constexpr int BATCH = 32;
     static constexpr size_t MESSAGE_BYTES = ip::LONGEST_BYTES + 1025;
 
-    static void Parse(ip::View message, const Taker& take)
+    std::span<pollfd> PolledOf(int node)
+    {
+        return {&m_polled[m_firstPolled[node]], m_nodes[node].queues.size()};
+    }
+
+    bool Drain(int node, int queue, const Taker& take)
+    {
+        for (int count = BATCH; count == BATCH;)
+        {
+            count = recvmmsg(m_nodes[node].queues[queue], m_messages.data(), BATCH, MSG_DONTWAIT, nullptr);
+            if (count < 0 && (errno == EAGAIN || errno == ENOBUFS))
+            {
+                return errno == EAGAIN;
+            }
+            Check(count, "reading netfilter's queue");
+            for (int at = 0; at < count; ++at)
+            {
+                Parse({&m_buffer[at * MESSAGE_BYTES], m_messages[at].msg_len}, queue, take);
+            }
+        }
+        return true;
+    }
+
+    static void Parse(ip::View message, uint64_t queue, const Taker& take)
     {
         nlmsghdr header;
         std::memcpy(&header, message.data(), sizeof header);
@@ -206,11 +257,12 @@ class Linux final : public Kernel
             }
             packet = attribute.nla_type == NFQA_PAYLOAD ? value : packet;
         }
-        take(number, packet);
+        take(queue << 32 | number, packet);
     }
 
     const std::vector<NodeSockets> m_nodes;
-    std::vector<pollfd> m_polled;
+    std::vector<pollfd> m_polled; // What is watched, and then each node's queues.
+    std::vector<size_t> m_firstPolled;
     ip::Bytes m_buffer;
     std::array<iovec, BATCH> m_places;
     std::array<mmsghdr, BATCH> m_messages{};

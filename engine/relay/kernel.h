@@ -13,17 +13,19 @@ namespace gradwave
 // The sockets of one node. They belong to the caller.
 struct NodeSockets
 {
-    int queue; // A netlink socket in the node's namespace, whose firewall sends all that leaves to queue 0.
-    int link;  // A packet socket that is bound to the far end of its interface.
+    // Netlink sockets in the node's namespace, whose firewall sends all that leaves to the queues from 0 on. Where one
+    // socket's buffer is too small for a burst, there are several, and TCP's segments are dealt out among them.
+    std::vector<int> queues;
+    int link; // A packet socket that is bound to the far end of its interface.
 
-    GRADWAVE_RECORD(NodeSockets, queue, link)
+    GRADWAVE_RECORD(NodeSockets, queues, link)
 };
 
 class Kernel
 {
   public:
-    // It takes a packet's number in its queue, and its bytes.
-    using Taker = std::function<void(uint32_t, ip::View)>;
+    // It takes a number by which to free a packet, and its bytes.
+    using Taker = std::function<void(uint64_t, ip::View)>;
 
     virtual ~Kernel() = default;
 
@@ -31,10 +33,10 @@ class Kernel
     // sent, and -1 for `watched`.
     virtual std::vector<int> Wait(int64_t timeoutNs) = 0;
     // Copies all that the node has sent. Each packet still counts against its socket. False if some did not fit in
-    // the socket's buffer.
+    // the sockets' buffers.
     virtual bool Take(int node, const Taker& take) = 0;
     // Frees packets that were taken.
-    virtual void Release(int node, std::span<const uint32_t> numbers) = 0;
+    virtual void Release(int node, std::span<const uint64_t> numbers) = 0;
     // The node receives the packet. If `segmentBytes` is above zero, that is a batch of TCP segments of this size.
     virtual void Deliver(int node, ip::View packet, size_t segmentBytes) = 0;
 };

@@ -83,11 +83,12 @@ Relay::Run(HostStack& host, Mac& mac, int64_t untilNs)
 void
 Relay::Take(HostStack& host, int node)
 {
-    m_overflowed |= !m_kernel->Take(node, [&](uint32_t number, ip::View packet) { Inject(host, node, number, packet); });
+    const auto inject = [&](uint64_t number, ip::View packet) { Inject(host, node, number, packet); };
+    m_overflowed |= !m_kernel->Take(node, inject);
 }
 
 void
-Relay::Inject(HostStack& host, int node, uint32_t number, ip::View packet)
+Relay::Inject(HostStack& host, int node, uint64_t number, ip::View packet)
 {
     const uint32_t address = ip::IsValid(packet) ? ip::Read(packet, ip::DESTINATION_AT, 4) : 0;
     const auto receiver = m_nodeAt.find(address);
@@ -96,7 +97,7 @@ Relay::Inject(HostStack& host, int node, uint32_t number, ip::View packet)
         ++strays[address];
         return m_kernel->Release(node, {&number, 1});
     }
-    const uint32_t ports = ip::TransportHeaderBytes(packet) ? ip::Read(packet, ip::IpHeaderBytes(packet), 4) : 0;
+    const uint32_t ports = ip::Ports(packet);
     const ProgramFlow flow{node, receiver->second, packet[ip::PROTOCOL_AT], int(ports >> 16), int(ports & 0xffff)};
     const auto [numbered, isNew] =
         m_flowNumbers.try_emplace({flow.src, flow.dst, flow.protocol, flow.srcPort, flow.dstPort}, flows.size());

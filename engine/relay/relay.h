@@ -5,9 +5,12 @@
 #include "kernel.h"
 #include "lag.h"
 
+#include <array>
 #include <chrono>
 #include <map>
+#include <optional>
 #include <unordered_map>
+#include <utility>
 
 namespace gradwave
 {
@@ -83,13 +86,13 @@ class Relay
         ip::Bytes bytes; // Empty once it is delivered or dropped.
         int64_t flow;
         int64_t sentNs;
-        std::optional<uint32_t> number; // In its sender's queue. Of fragments, only the last has it.
+        std::optional<uint64_t> number; // By which the kernel frees it. Of fragments, only the last has it.
         bool released = false;
     };
 
     int64_t ClockNs() const;
     void Take(HostStack& host, int node);
-    void Inject(HostStack& host, int node, uint32_t number, ip::View packet);
+    void Inject(HostStack& host, int node, uint64_t number, ip::View packet);
     void Settle(HostStack& host);
     void Apply(const PacketEvent& event, Packet& packet);
     void Deliver();
@@ -105,7 +108,7 @@ class Relay
     std::map<int64_t, FlowSample> m_sampling;
     std::unordered_map<int64_t, Packet> m_packets;
     int64_t m_nextId = 0;
-    std::map<int, std::vector<uint32_t>> m_touched; // The nodes that may have answered, and what each is to free.
+    std::map<int, std::vector<uint64_t>> m_touched; // The nodes that may have answered, and what each is to free.
 
     // Segments that are yet to be delivered, as one.
     struct

@@ -22,7 +22,6 @@ _INTERFACE = "wlan0"
 _ETHERNET_ADDRESS = "02:00:00:00:00:01"
 """Of every node. engine/relay/kernel.cc sends to it."""
 _NETLINK_NETFILTER, _SOL_PACKET, _PACKET_VNET_HDR = 12, 263, 15
-_BUFFER_BYTES = 1 << 26
 _NICENESS = 10
 """The programs give way to the simulation."""
 _HOSTS = Path("/dev/shm/.hosts")
@@ -116,6 +115,14 @@ def _listens(pid: int, port: int) -> bool:
     return False
 
 
+def _firewall(queues: int) -> str:
+    """All that leaves goes to a queue. TCP's packets take the queues in turn, and others go by their addresses."""
+    turn = "-p tcp -m statistic --mode nth --every {} --packet 0 -j NFQUEUE --queue-num {}"
+    rules = [turn.format(queue + 1, queue) for queue in reversed(range(queues)) if queues > 1]
+    rules.append("-j NFQUEUE" + f" --queue-balance 0:{queues - 1}" * (queues > 1))
+    return "\n".join(["*filter", *(f"-A OUTPUT -o {_INTERFACE} {rule}" for rule in rules), "COMMIT", ""])
+
+
 def _node(plan: Plan, node: Plan, line: socket.socket) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     os.kill(os.getpid(), signal.SIGSTOP)  # Until the hub has put the interface in this namespace.
@@ -135,13 +142,15 @@ def _node(plan: Plan, node: Plan, line: socket.socket) -> None:
         route add {plan["subnet"]} dev {_INTERFACE} {algorithm}
     """
     _call(plan, "ip", "-batch", "-", script=script.strip())
-    _call(plan, "iptables", "--wait", "--append", "OUTPUT", "--out-interface", _INTERFACE, "--jump", "NFQUEUE")
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as queue:
-        queue.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
-        _tell(line, None, queue)
+    _call(plan, "iptables-restore", "--wait", script=_firewall(node["queues"]))
+    queues = [socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) for _ in range(node["queues"])]
+    for queue in queues:
+        queue.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, plan["buffer_bytes"])
+    _tell(line, None, *queues)
     os.nice(_NICENESS)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and a program would inherit that.
-        signal.signal(number, signal.SIG_DFL)
+    for number in signal.valid_signals():
+        if signal.getsignal(number) == signal.SIG_IGN:  # As Python does SIGPIPE. A program would inherit that.
+            signal.signal(number, signal.SIG_DFL)
     signal.sigwait([signal.SIGUSR1])
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     os.chdir(plan["folder"])

@@ -3,8 +3,10 @@
 import contextlib
 import ipaddress
 import json
+import math
 import os
 import pty
+import resource
 import shutil
 import socket
 import subprocess
@@ -12,7 +14,7 @@ import sys
 import tempfile
 import tty
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +24,11 @@ from gradwave.harness.support.platforms import UnavailableError
 
 SUBNET = ipaddress.IPv4Network("10.0.0.0/16")
 
-_PACKAGES = {"unshare": "util-linux", "mount": "mount", "ip": "iproute2", "iptables": "iptables"}
+_PACKAGES = {"unshare": "util-linux", "mount": "mount", "ip": "iproute2", "iptables-restore": "iptables"}
 _NAMESPACES = ("--user", "--map-root-user", "--net", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc")
 _PATIENCE_S = 120
+_SERVER_BURST_BYTES, _WORKER_BURST_BYTES = 1 << 22, 1 << 20
+_MOST_QUEUES = 32
 _WIFI_SYSCTLS = {"ipv4/tcp_pacing_ca_ratio": 960, "ipv4/tcp_pacing_ss_ratio": 1000}
 """mac80211 lets a socket queue 8 ms of data, where other drivers allow 1 ms, and no program can ask for that. CUBIC
 uses its pacing rate for nothing else, so these raise that rate by 8 instead: from 120%, and from 200% to the limit."""
@@ -42,6 +46,11 @@ def name_of(node: int) -> str:
     return "server" if node == SERVER else f"worker-{node}"
 
 
+def buffer_bytes() -> int:
+    """About how much one of netfilter's queues holds until it is read. Only root could ask for more."""
+    return int(Path("/proc/sys/net/core/rmem_max").read_text())
+
+
 def find_tools() -> dict[str, str]:
     path = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
     found = {tool: shutil.which(tool, path=path) or "" for tool in _PACKAGES}
@@ -54,7 +63,7 @@ def find_tools() -> dict[str, str]:
 def unavailable(cause: str) -> UnavailableError:
     return UnavailableError(
         f"real programs cannot run here ({cause}). They need user namespaces, veth and netfilter's queue; "
-        'see "What the machine needs" in docs/programs.md'
+        'see "What the machine needs" in docs/networks/programs.md'
     )
 
 
@@ -65,7 +74,7 @@ class Seat:
     line: socket.socket
     stdout: int
     stderr: int
-    queue: int = -1
+    queues: list[int] = field(default_factory=list)
     link: int = -1
 
 
@@ -89,12 +98,19 @@ class Namespaces(contextlib.ExitStack):
         self._commands = commands
         plan = {"folder": folder, "environment": dict(environment), "mtu_bytes": mtu_bytes, "subnet": str(SUBNET)}
         try:
-            self._open(plan | {"tools": find_tools()}, wired_server)
+            self._allow_open_files()
+            self._open(plan | {"tools": find_tools(), "buffer_bytes": buffer_bytes()}, wired_server)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
                 raise unavailable(str(error)) from None
             raise
+
+    def _allow_open_files(self) -> None:
+        """The usual soft limit is 1,024, and a node takes about ten."""
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = min(hard, max(soft, 1024 + 10 * len(self._commands)))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
     def _open(self, plan: dict[str, Any], wired_server: bool) -> None:
         with contextlib.ExitStack() as theirs:
@@ -123,13 +139,15 @@ class Namespaces(contextlib.ExitStack):
                 tty.setraw(far_stdout)
                 sysctls = {} if number == SERVER and wired_server else _WIFI_SYSCTLS
                 far = {"line": far_line, "stdout": far_stdout, "stderr": far_stderr, "sysctls": sysctls}
-                plan["nodes"].append(node | far)
+                burst_bytes = _SERVER_BURST_BYTES if number == SERVER else _WORKER_BURST_BYTES
+                queues = min(_MOST_QUEUES, math.ceil(burst_bytes / plan["buffer_bytes"]))
+                plan["nodes"].append(node | far | {"queues": queues})
                 self.seats.append(Seat(line, stdout, stderr))
             self._start_hub(plan, passed)
         for seat in self.seats:
-            seat.link = self._receive_socket(self.line)
+            [seat.link] = self._receive_sockets(self.line)
         for seat in self.seats:
-            seat.queue = self._receive_socket(seat.line)
+            seat.queues = self._receive_sockets(seat.line)
 
     def _start_hub(self, plan: dict[str, Any], passed: list[int]) -> None:
         self._log = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 - closed with this stack
@@ -146,15 +164,16 @@ class Namespaces(contextlib.ExitStack):
             )
         self.callback(self.end)
 
-    def _receive_socket(self, line: socket.socket) -> int:
-        news, descriptors, _, _ = socket.recv_fds(line, 1 << 16, 1)
+    def _receive_sockets(self, line: socket.socket) -> list[int]:
+        news, descriptors, _, _ = socket.recv_fds(line, 1 << 16, _MOST_QUEUES)
         if not descriptors:
             self.end()
             self._log.seek(0)
             raise unavailable(json.loads(news) if news else self._log.read().decode(errors="replace").strip())
-        self.callback(os.close, descriptors[0])
-        os.set_inheritable(descriptors[0], False)
-        return descriptors[0]
+        for descriptor in descriptors:
+            self.callback(os.close, descriptor)
+            os.set_inheritable(descriptor, False)
+        return descriptors
 
     def start(self, port: int) -> None:
         """Start the server, and the workers once it listens on the port, or at once if that is 0."""

@@ -1,7 +1,6 @@
 """Keeps the cell in step with the clock, and fails the run where that could not be done."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from gradwave.emulation.namespaces import Namespaces, address_of, unavailable
@@ -13,18 +12,11 @@ from gradwave.harness.support.nanoseconds import NS_PER_S, to_ns
 
 LEAST_LATE_S = 0.02
 """Any machine is now and then this late."""
-ENOUGH_BUFFER_BYTES = 1 << 22
-RAISE_THE_BUFFER = f"sysctl net.core.rmem_max={ENOUGH_BUFFER_BYTES}"
-
-
-def buffer_bytes() -> int:
-    """The most that a node can send before the relay has to read it, by half."""
-    return int(Path("/proc/sys/net/core/rmem_max").read_text())
 
 
 def open_relay(namespaces: Namespaces, watched: int, mtu_bytes: int, most_lag_s: float) -> Any:
     settings = engine().RelaySettings(
-        sockets=[engine().NodeSockets(queue=seat.queue, link=seat.link) for seat in namespaces.seats],
+        sockets=[engine().NodeSockets(queues=seat.queues, link=seat.link) for seat in namespaces.seats],
         addresses=[int(address_of(node)) for node in range(len(namespaces.seats))],
         watched=watched,
         mtu_bytes=mtu_bytes,
@@ -55,7 +47,7 @@ class Pacer:
         elif halt == "overflowed":
             raise RunError(
                 "the kernel dropped packets before the simulation could read them, so the run's times would be wrong. "
-                f"Reduce the traffic or this machine's other load, or give it more room, as with: {RAISE_THE_BUFFER}"
+                "Reduce the traffic or this machine's other load, or raise the sysctl net.core.rmem_max."
             )
         elif halt == "backlog":
             raise RunError('500,000 packets are waiting in the cell; send less, or set network.queue = "airtime"')

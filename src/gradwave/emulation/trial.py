@@ -4,7 +4,7 @@ import select
 import sys
 
 from gradwave.emulation.namespaces import Namespaces
-from gradwave.emulation.pacing import ENOUGH_BUFFER_BYTES, RAISE_THE_BUFFER, buffer_bytes, open_relay
+from gradwave.emulation.pacing import open_relay
 from gradwave.harness.support.platforms import UnavailableError, describe
 
 
@@ -14,5 +14,4 @@ def try_namespaces() -> str:
         raise UnavailableError(f"real programs need Linux, and this is {describe()}")
     with Namespaces([["true"]], "/", {}, 1500, wired_server=False) as namespaces, select.epoll() as watched:
         open_relay(namespaces, watched.fileno(), 1500, most_lag_s=1)
-    advice = f"; high rates may need: {RAISE_THE_BUFFER}" * (buffer_bytes() < ENOUGH_BUFFER_BYTES)
-    return f"namespaces and netfilter's queue work{advice}"
+    return "namespaces and netfilter's queue work"

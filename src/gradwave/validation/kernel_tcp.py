@@ -19,6 +19,10 @@ RECORDED = Path(__file__).with_suffix(".csv")
 MEDIAN_TOLERANCE, ROUND_TOLERANCE, UPLOAD_TOLERANCE = 0.05, 0.10, 0.15
 TARGET_BPS, TARGET_LAG_S = 300e6, 0.005
 
+COMPUTE_S = 0.001
+"""Each worker's, on both sides. No real program answers at once, and with no pause a simulated update would share an
+aggregate with the ACK of its model."""
+
 _REPETITIONS = 20
 _PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rounds_program.py"))]
 
@@ -42,7 +46,7 @@ class Cell:
         return {"workers": {"count": self.workers}, "network": network, "stop": {"rounds": self.rounds}}
 
     def real_experiment(self) -> dict[str, Any]:
-        command = [*_PROGRAM, "{server}:7000", "{node}", "{workers}", self.size_bytes]
+        command = [*_PROGRAM, "{server}:7000", "{node}", "{workers}", self.size_bytes, COMPUTE_S]
         return self._experiment() | {"algorithm": {"kind": "programs", "server": command, "worker": command}}
 
     def real(self, repetitions: int = 1) -> Times:
@@ -52,11 +56,11 @@ class Cell:
     def simulated(self, repetitions: int = _REPETITIONS, jobs: int = 1) -> Times:
         experiment = self._experiment() | {
             "algorithm": {"kind": "fedavg"},
-            "task": {"train": False},
+            "task": {"train": False, "samples": self.workers},
             "messages": {"size_bytes": self.size_bytes},
             "repetitions": repetitions,
         }
-        experiment["workers"]["sample_time_s"] = 0
+        experiment["workers"]["sample_time_s"] = COMPUTE_S
         results = run(experiment, jobs=jobs, progress=False)
         rounds_s = results.rounds.groupby("repetition")["time_s"].diff()
         sent = results.transfers.query("purpose == 'update'")

@@ -1,12 +1,12 @@
 """A real program with FedAvg's traffic: in each round the server sends to every worker, and each then sends as much.
 
-    python rounds_program.py ADDRESS:PORT NODE WORKERS BYTES
+    python rounds_program.py ADDRESS:PORT NODE WORKERS BYTES COMPUTE_S
 
-As in the simulation, each direction has a connection of its own. An upload starts with the time at which it was sent.
+Each worker has one connection, as under gRPC. An upload starts with the time at which it was sent.
 """
 
 import json
-import selectors
+import select
 import socket
 import struct
 import sys
@@ -20,40 +20,45 @@ def _prompt(connection: socket.socket) -> socket.socket:
     return connection
 
 
-def work(address: tuple[str, int], size_bytes: int) -> None:
-    down, up = (_prompt(socket.create_connection(address)) for _ in range(2))
-    down.sendall(b"d")
-    up.sendall(b"u")
-    message = bytearray(size_bytes)
-    while down.recv_into(message, size_bytes, socket.MSG_WAITALL) == size_bytes:
+def work(address: tuple[str, int], size_bytes: int, compute_s: float) -> None:
+    connection, message = _prompt(socket.create_connection(address)), bytearray(size_bytes)
+    while connection.recv_into(message, size_bytes, socket.MSG_WAITALL) == size_bytes:
+        time.sleep(compute_s)
         STAMP.pack_into(message, 0, time.monotonic())
-        up.sendall(message)
+        connection.sendall(message)
 
 
 def serve(address: tuple[str, int], workers: int, size_bytes: int) -> None:
-    listener = socket.create_server(address, backlog=2 * workers)
-    roles = {connection: connection.recv(1) for connection in [listener.accept()[0] for _ in range(2 * workers)]}
-    model, updates = memoryview(bytes(size_bytes)), {}
-    for connection, role in roles.items():
-        _prompt(connection).setblocking(False)
-        updates[connection] = memoryview(bytearray(size_bytes if role == b"u" else 0))
-    selector = selectors.DefaultSelector()
+    listener, poller = socket.create_server(address, backlog=workers), select.poll()
+    connections = {own.fileno(): own for own in (_prompt(listener.accept()[0]) for _ in range(workers))}
+    model = memoryview(bytes(size_bytes))
+    updates = {number: memoryview(bytearray(size_bytes)) for number in connections}
+    for connection in connections.values():
+        connection.setblocking(False)
     while True:
-        start_s, uploads_s, done = time.monotonic(), [], dict.fromkeys(roles, 0)
-        for connection, role in roles.items():
-            selector.register(connection, selectors.EVENT_READ if role == b"u" else selectors.EVENT_WRITE, connection)
-        while selector.get_map():
-            for key, _ in selector.select():
-                connection, at, update = key.data, done[key.data], updates[key.data]
-                done[connection] += connection.recv_into(update[at:]) if update else connection.send(model[at:])
-                if done[connection] == size_bytes:
-                    selector.unregister(connection)
-                    uploads_s += [time.monotonic() - STAMP.unpack_from(update)[0]] if update else []
+        start_s, done = time.monotonic(), dict.fromkeys(connections, 0)
+        uploads_s: list[float] = []
+        for number in connections:
+            poller.register(number, select.POLLOUT)
+        while len(uploads_s) < workers:
+            for number, _ in poller.poll():
+                connection, at, update = connections[number], done[number], updates[number]
+                if at < size_bytes:
+                    done[number] += connection.send(model[at:])
+                else:
+                    done[number] += connection.recv_into(update[at - size_bytes :])
+                if done[number] == size_bytes:
+                    poller.modify(number, select.POLLIN)
+                elif done[number] == 2 * size_bytes:
+                    uploads_s.append(time.monotonic() - STAMP.unpack_from(update)[0])
         times = {"round_s": time.monotonic() - start_s, "upload_s": sum(uploads_s) / workers}
         print("GRADWAVE_ROUND", json.dumps(times), flush=True)
 
 
 if __name__ == "__main__":
     host, port = sys.argv[1].split(":")
-    node, workers, size_bytes = map(int, sys.argv[2:])
-    work((host, int(port)), size_bytes) if node else serve((host, int(port)), workers, size_bytes)
+    node, workers, size_bytes = map(int, sys.argv[2:5])
+    if node:
+        work((host, int(port)), size_bytes, float(sys.argv[5]))
+    else:
+        serve((host, int(port)), workers, size_bytes)
