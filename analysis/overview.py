@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 
 from gradwave.analysis.curves import held_curve, round_curve
 from gradwave.analysis.drawing import COLOURS, STYLE, caption, fit_times, fit_to_lines, legend_below, plot_curve
+from gradwave.analysis.programs import plot_traffic, traffic_over_time
 from gradwave.analysis.series import Series, series_of, titles_of
 from gradwave.analysis.statistics import mean_interval
 from gradwave.analysis.stored import Stored
@@ -32,13 +33,16 @@ def draw_overview(results: Stored, with_instant: bool) -> Figure:
     handles = [Line2D([], [], color=colour) for colour in COLOURS[: len(shown)]]
     labels = [series.curve_label for series in shown]
 
-    queues.set(title="Queue length", xlabel="round", ylabel="packets, mean of workers")
-    _plot_by_round(queues, tables, "queue_packets")
-    if shown and all(not series.trains for series in shown):
-        _plot_throughput(received, shown)
+    if any(series.runs_programs for series in shown):
+        _plot_programs([queues, received], shown)
     else:
-        received.set(title="Updates received in time", xlabel="round", ylabel="updates")
-        _plot_by_round(received, tables, "received")
+        queues.set(title="Queue length", xlabel="round", ylabel="packets, mean of workers")
+        _plot_by_round(queues, tables, "queue_packets")
+        if shown and all(not series.trains for series in shown):
+            _plot_throughput(received, shown)
+        else:
+            received.set(title="Updates received in time", xlabel="round", ylabel="updates")
+            _plot_by_round(received, tables, "received")
 
     if learns:
         by_time, by_round = learning
@@ -73,6 +77,14 @@ def _plot_by_round(axes: Axes, tables: list[pd.DataFrame], column: str) -> None:
         plot_curve(axes, round_curve(rounds, column), colour)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     fit_to_lines(axes, from_zero=True)
+
+
+def _plot_programs(every: list[Axes], shown: list[Series]) -> None:
+    for series, colour in zip(shown, COLOURS, strict=False):
+        if series.runs_programs:
+            plot_traffic(every, traffic_over_time(series, int(series.runs.index[0])), colour)
+    for axes, title in zip(every, ("Programs' traffic, first run", "Packet delay, first run"), strict=True):
+        axes.set_title(title)
 
 
 def _plot_throughput(axes: Axes, shown: list[Series]) -> None:

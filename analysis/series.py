@@ -15,6 +15,7 @@ from gradwave.analysis.stored import Stored, point_label
 
 _ROWS_AT_ONCE = 200_000
 _APP_STAGES = ("train.", "evaluate.", "server.")
+_NOT_REPORTED = ("point", "time_s", "loss", "accuracy")
 
 Arrays = dict[str, NDArray[Any]]
 """A table's columns. A report on many points cannot afford a DataFrame for each step of each point."""
@@ -90,6 +91,8 @@ class Series:
         return column == "loss" or "accuracy" in column or self._is_metric(column)
 
     def _is_metric(self, column: str) -> bool:
+        if self.runs_programs:
+            return column not in (*_NOT_REPORTED, *self.swept) and column in self.tables.columns("rounds")
         tasks = [self.settings["task"], *self.settings.get("tasks", ())]
         return column.startswith(_APP_STAGES) or any(column in task.get("metrics", ()) for task in tasks)
 
@@ -124,7 +127,7 @@ class Series:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """The numeric columns of `runs` and `rounds` that are the user's own: of `task.metrics`, or a Flower app's."""
+        """The numeric columns of `runs` and `rounds` that are the user's: of `task.metrics`, an app or a program."""
         return [name for name in self.numbers if self._is_metric(name) and self._has(name)]
 
     def _has(self, column: str) -> bool:

@@ -36,7 +36,7 @@ def add_flows(section: Section) -> None:
 
 def _by_run(point: Series) -> pd.DataFrame:
     """A row for each run and flow. The background's many flows count as one, and so do the neighbours'."""
-    flows = point.table("flows", _COLUMNS)
+    flows = point.table("flows", _COLUMNS).query("kind != 'program'")
     names = [
         _TOGETHER.get(own.kind) or f"#{own.flow} {node_name(own.src)} to {node_name(own.dst)}, {own.access_category}"
         for own in flows.itertuples()

@@ -29,6 +29,7 @@ class Measure:
 _COSTS = {
     "updates": Measure("model updates"),
     "energy_j": Measure("energy (J)"),
+    "traffic_bps": Measure("programs' traffic (Mb/s)", 1e-6),
     "background_bps": Measure("background (Mb/s)", 1e-6),
 }
 _ROUNDS = {"rounds": Measure("rounds")}

@@ -10,7 +10,18 @@ import jinja2
 import matplotlib
 
 from gradwave.analysis.drawing import STYLE
-from gradwave.analysis.report import cell, flows, learning, outcomes, provenance, rounds, target, traffic, workers
+from gradwave.analysis.report import (
+    cell,
+    flows,
+    learning,
+    outcomes,
+    programs,
+    provenance,
+    rounds,
+    target,
+    traffic,
+    workers,
+)
 from gradwave.analysis.report.content import Section
 from gradwave.analysis.report.scope import Scope
 
@@ -22,6 +33,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Section], None]]] = {
     "target": ("Time to target", target.add_targets),
     "differences": ("Differences", outcomes.add_differences),
     "rounds": ("Where the time goes", rounds.add_rounds),
+    "programs": ("The programs", programs.add_programs),
     "workers": ("Workers", workers.add_workers),
     "cell": ("The cell", cell.add_cell),
     "queues": ("Queues and packets", traffic.add_queues),

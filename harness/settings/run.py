@@ -119,7 +119,7 @@ class RunSettings(CommonSettings):
         if stop.rule not in rules:
             raise InputError(f"stop.rule: {stop.rule!r} is not a rule of this algorithm; {suggest(stop.rule, rules)}")
         for key in stop.changed("loss", "accuracy"):
-            if not (self.trains or self.algorithm.reports_metrics):
+            if not (self.trains or self.algorithm.is_real):
                 raise InputError(f"stop.{key}: nothing is trained in this run; stop by rounds or time_s")
             if self.measure.every == 0:
                 raise InputError(f"stop.{key}: measure.every = 0 turns off what it needs; set that to 1")

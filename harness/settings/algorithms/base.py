@@ -20,8 +20,8 @@ class AlgorithmSettings(Section):
     """The values of `stop.rule` that the algorithm knows."""
     learns: ClassVar[bool] = True
     """Whether it has a model to send and to train."""
-    reports_metrics: ClassVar[bool] = False
-    """Whether it may give a loss and an accuracy though it has no model."""
+    is_real: ClassVar[bool] = False
+    """Whether it runs real programs by the clock. They may report a loss and an accuracy, and never repeat exactly."""
     uses_task: ClassVar[bool] = True
     """Whether `[task]` describes what it learns."""
     takes_several_tasks: ClassVar[bool] = False

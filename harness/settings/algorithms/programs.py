@@ -20,7 +20,7 @@ from gradwave.harness.support.errors import InputError
 from gradwave.harness.usercode.references import Reference
 
 MAX_WORKERS = 250
-"""Each takes a namespace, a process and five open files."""
+"""Each takes a namespace, a process and up to ten open files."""
 
 _ANY_NAME = ":__name__"
 """A reference to an object in a Python file covers the user's modules that the file imports."""
@@ -58,7 +58,7 @@ class ProgramsSettings(AlgorithmSettings):
     builder = "gradwave.emulation.programs:Programs"
     learns = False
     uses_task = False
-    reports_metrics = True
+    is_real = True
 
     kind: Literal["programs"] = "programs"
     server: Command

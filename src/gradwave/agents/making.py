@@ -68,6 +68,8 @@ def make_env(
         )
     section, key, options, plug, features = _AGENTS[agent]
     given = points[0].settings
+    if given.algorithm.is_real:
+        raise InputError('algorithm.kind: "programs" runs in real time, and cannot wait for an agent; choose another')
     table = {name: value for name, value in getattr(given, section) if name != options} | {key: plug(ask_agent)}
     measure = given.measure.model_copy(update={"transfers": False})  # Nobody could read that table.
     settings = parse(RunSettings, dict(given) | {section: table, "measure": measure})

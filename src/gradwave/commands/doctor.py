@@ -32,6 +32,7 @@ def doctor() -> None:
             found[name] = _outcome(name, partial(_train, network))
         if has_ns3:
             found["ip, ns-3"] = _outcome("ip, ns-3", _compile_ip)
+    found["programs"] = _outcome("programs", _programs)
     if failed := [name for name, outcome in found.items() if outcome == "FAILED"]:
         raise GradwaveError(f"not ready: {', '.join(failed)}; the lines above say what to do")
     print(f"Ready. Try: gradwave run demo{'' if has_ns3 else ' --set network.engine=fast'}")
@@ -79,6 +80,12 @@ def _compile_ip() -> str:
 
     native.build(_bridge("ip"))
     return "compiled; it runs with a scenario of your own"
+
+
+def _programs() -> str:
+    from gradwave.emulation.trial import try_namespaces
+
+    return try_namespaces()
 
 
 def _ns3() -> str:

@@ -26,6 +26,7 @@ _COLUMNS = {
     "time_s": ("time", "{:.4g} s"),
     "loss": ("loss", "{:.4g}"),
     "accuracy": ("accuracy", "{:.1%}"),
+    "traffic_mbps": ("traffic", "{:.3g} Mb/s"),
     "background_mbps": ("background", "{:.3g} Mb/s"),
     "energy_j": ("energy", "{:.4g} J"),
 }
@@ -51,6 +52,8 @@ def print_summary(results: Results, folder: Path, tally: Tally) -> None:
     runs = results.runs
     if runs["background_bps"].any():
         runs = runs.assign(background_mbps=runs["background_bps"] / 1e6)
+    if "traffic_bps" in runs:
+        runs = runs.assign(traffic_mbps=runs["traffic_bps"] / 1e6)
     if "loss" in runs:
         runs = runs.assign(loss=runs["loss"].where(runs["stop_reason"] != "diverged"))
     shown = {key: form for key, form in _COLUMNS.items() if key in runs and runs[key].notna().any()}

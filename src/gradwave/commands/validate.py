@@ -37,7 +37,7 @@ def validate(
     jobs: Jobs = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Check the simulation against hardware, theory and ns-3, or the fast engine on your own cell."""
+    """Check the simulation against hardware, Linux, theory and ns-3, or the fast engine on your own cell."""
     if plot and not plot.absolute().parent.is_dir():
         raise InputError(f"--plot: there is no folder {plot.parent}; make it, or name another file")
     if engines and (hardware or plot):
@@ -59,6 +59,7 @@ def validate(
     from gradwave.validation import (
         cellular,
         fading,
+        kernel_tcp,
         lte,
         picture,
         wifi_access,
@@ -73,6 +74,7 @@ def validate(
     checks: list[Check] = []
     stages = {
         "Wi-Fi against real hardware": wifi_hardware,
+        "TCP against the Linux kernel's": kernel_tcp,
         "802.11a, b and g against theory": wifi_theory,
         "802.11n, ac and ax against theory and ns-3's examples": wifi_aggregates,
         "802.11ax under p-persistence and OFDMA": wifi_access,

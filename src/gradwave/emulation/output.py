@@ -16,8 +16,12 @@ _KEPT_BYTES = 1 << 22
 _READ_BYTES = 1 << 16
 _LAST_READS = 64
 _TAIL_LINES, _TAIL_BYTES = 15, 3000
-_OURS = {"point", "repetition", "case", "round", "time_s", "queue_packets", "persistence", "node"}
-_OURS |= {"self", "model", "updated", "task"}  # Those of `Node.record`.
+_OURS = re.compile(
+    r"point|repetition|case|rounds?|time_s|queue_packets|persistence|node|self|model|updated|updates|task|notes"
+    r"|stop_reason|initial_loss|energy_j|exit_status|traffic_bps|late_share|lag_(p99_)?s|background_(offered_)?bps"
+    r"|server_packets_.*|(algorithm|controller|measure|network|stop|workers)\..*|seed"
+)
+"""The names that `rounds`, `runs` and `Node.record` have for themselves."""
 
 
 class Output:
@@ -84,4 +88,4 @@ def parse_report(report: bytes, key: str) -> dict[str, Any]:
             f"{key}: cannot read its line {MARK} {report[:200].decode(errors='replace')!r} ({error}); "
             f'print one JSON object, as in {MARK} {{"loss": 0.5}}'
         ) from None
-    return {"reported_" * (name in _OURS) + name: value for name, value in columns.items()}
+    return {"reported_" * bool(_OURS.fullmatch(name)) + name: value for name, value in columns.items()}

@@ -8,6 +8,7 @@ import re
 import select
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ from gradwave.harness.support.seeds import Seeds
 
 _HEADER_BYTES = 52
 """Of IP and TCP with timestamps, so that a full segment carries `network.packet_bytes`."""
-_FAREWELL_S = 1.0
+_FAREWELL_S = 2.0
 """How long the cell goes on after the server's program, for the workers to end by themselves."""
 _STREAMS = ("stdout", "stderr")
 
@@ -50,7 +51,9 @@ class Programs:
             raise InputError(f"algorithm.folder: there is no folder {own.folder}")
         self._own, self._settings, self._wifi = own, settings, settings.network
         self._nodes = range(settings.workers.count + 1)
-        self._environment = os.environ | {
+        # No proxy can be reached from the cell.
+        inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        self._environment = inherited | {
             "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
             "PWD": own.folder,
             "TERM": "dumb",
@@ -65,6 +68,7 @@ class Programs:
     def conduct(self, runtime: Runtime) -> dict[str, Columns]:
         """Make the run, and return its tables."""
         mtu_bytes, network, server = self._wifi.packet_bytes + _HEADER_BYTES, runtime.network, runtime.nodes[SERVER]
+        self._course = runtime.course
         commands, wired = [self._command(node) for node in self._nodes], self._wifi.backhaul is not None
         with (
             Namespaces(commands, self._own.folder, self._environment, mtu_bytes, wired) as self._namespaces,
@@ -83,6 +87,8 @@ class Programs:
                     server.note(note)
                 tables = tables_of(runtime)
                 tables |= flow_tables(self._relay, tables.get("flows", {}))
+                delivered_bits = 8 * sum(tables["traffic"]["bytes_delivered"])
+                tables["runs"]["traffic_bps"] = [delivered_bits / server.now_s if server.now_s else 0.0]
                 if SERVER in self._statuses:
                     self._let_workers_end(runtime)
             finally:
@@ -100,6 +106,7 @@ class Programs:
         interval_s, intervals, active_s = self._own.interval_s, 1, 0.0
         while True:
             yield node.recv(deadline_s=intervals * interval_s)
+            self._course.idle_steps = 0  # Real time has passed, however much the programs print.
             if to_ns(node.now_s) >= to_ns(intervals * interval_s):
                 intervals += 1
                 active_s = node.now_s if self._relay.sample() else active_s
@@ -107,6 +114,7 @@ class Programs:
                 columns = parse_report(report, _key(sender))
                 scored = columns.keys() & {"loss", "accuracy"}
                 further = {name: value for name, value in columns.items() if name not in scored}
+                node.summarize(**{name: value for name, value in further.items() if name != "received"})
                 node.record(columns, updated=bool(scored), node=sender, **further)
             for ended, status in self._statuses.items():
                 if status:
@@ -154,11 +162,16 @@ class Programs:
     def _let_workers_end(self, runtime: Runtime) -> None:
         """The tables are made by now, so none of this time is in them."""
         network = runtime.network
-        until_ns = network.now_ns + to_ns(_FAREWELL_S)
-        with contextlib.suppress(RunError):
-            while network.now_ns < until_ns and self._started - self._statuses.keys():
-                network.advance(until_ns)
+        until_s = time.monotonic() + _FAREWELL_S
+        network.pace(self._carry_however_late)
+        with contextlib.suppress(RuntimeError):
+            while time.monotonic() < until_s and self._started - self._statuses.keys():
+                network.advance(network.now_ns + to_ns(0.01))
                 list(self._read_news())
+
+    def _carry_however_late(self, cell: Any, until_ns: int) -> int:
+        cell.carry(self._relay, until_ns)
+        return int(self._relay.now_ns)
 
     def _notes(self) -> Iterator[str]:
         if self._own.wait_for_port and self._started == {SERVER}:

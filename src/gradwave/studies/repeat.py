@@ -39,6 +39,8 @@ def differences_on_repeating(results: Results, point: int, repetition: int) -> l
     """Nothing, if every value in the stored tables, the weights and the capture come out the same."""
     stored = Manifest.read(results.folder).points[point]
     again = Point(_settings(stored, results.folder))
+    if again.settings.algorithm.is_real:
+        raise InputError('algorithm.kind: "programs" runs in real time and never repeats exactly; use repetitions')
     if other := difference(results.versions, versions(), "was", "is now"):
         print(f"Note: the software is not the same ({other}).", file=sys.stderr)
     with tempfile.TemporaryDirectory(prefix="gradwave-") as scratch:

@@ -24,6 +24,8 @@ ROUNDS = 2
 BUDGET_BYTES = 400_000_000
 """What ns-3 carries for one cell, over all seeds and rounds. It takes about a minute."""
 SMALLEST_BYTES = 10_000
+PROGRAMS_BYTES = 1_000_000
+"""For real programs, whose messages cannot be seen."""
 MOST_WORKER_SEEDS = 1000
 """Small messages leave room for more seeds, but each worker of each seed takes time to set up."""
 MOST_CELLS = 5
@@ -80,6 +82,8 @@ def _message_bytes(point: Point) -> int:
     settings = _on_fast_engine(point)
     if settings.messages.size_bytes:
         return settings.messages.size_bytes
+    if settings.algorithm.is_real:
+        return PROGRAMS_BYTES
     one_round = {
         "stop": settings.stop.model_copy(update={"rounds": 1}),
         "measure": settings.measure.model_copy(update={"transfers": True}),
