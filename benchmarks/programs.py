@@ -1,7 +1,7 @@
-"""Real programs: how much traffic two cores carry, and the simulated TCP against the kernel's CUBIC.
+"""Real programs: how much traffic this machine carries, and the simulated TCP against the kernel's CUBIC.
 
-    python benchmarks/programs.py rate
-    python benchmarks/programs.py tcp [--record] [--repetitions N] [PART OF A CELL'S NAME ...]
+    python benchmarks/programs.py [rate]
+    python benchmarks/programs.py tcp [--record] [PART OF A CELL'S NAME ...]
 
 It needs a quiet machine. --record keeps the kernel's figures for the tests and for `gradwave validate`.
 """
@@ -15,28 +15,34 @@ from gradwave.validation import kernel_tcp
 
 def rate() -> None:
     for name, cell in kernel_tcp.FAST_CELLS.items():
-        rate_bps, lag_s = kernel_tcp.carried(cell)
+        rate_bps, lag_s = cell.carried()
         print(f"{cell.workers} workers, {name}: {rate_bps / 1e6:.0f} Mb/s, 99% of the lag under {lag_s * 1e3:.2f} ms")
 
 
-def tcp(parts: list[str], repetitions: int, record: bool) -> None:
+def record(name: str, runs: list[kernel_tcp.Times]) -> None:
+    recorded = kernel_tcp.recorded_runs() | {name: runs}
+    with kernel_tcp.RECORDED.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["cell", *kernel_tcp.Times._fields])
+        for cell in kernel_tcp.CELLS:
+            writer.writerows([cell, *(f"{time_s:.4g}" for time_s in times)] for times in recorded.get(cell, ()))
+
+
+def tcp(parts: list[str], keep: bool) -> None:
     cells = {name: cell for name, cell in kernel_tcp.CELLS.items() if any(part in name for part in parts or [""])}
-    kernel = {name: cell.real(repetitions) for name, cell in cells.items()}
-    if record:
-        rows = kernel_tcp.recorded() | kernel
-        with kernel_tcp.RECORDED.open("w", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(["cell", *kernel_tcp.Times._fields])
-            writer.writerows([name, *(f"{time_s:.4g}" for time_s in times)] for name, times in rows.items())
+    kernel = {}
+    for name, cell in cells.items():
+        kernel[name] = [cell.real(seed) for seed in range(kernel_tcp.REAL_RUNS)]
+        if keep:
+            record(name, kernel[name])
     simulated = {name: cell.simulated() for name, cell in cells.items()}
     report(kernel_tcp.compare("Simulated TCP against this machine's CUBIC", simulated, kernel), as_json=False)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["rate", "tcp"])
+    parser.add_argument("what", choices=["rate", "tcp"], nargs="?", default="rate")
     parser.add_argument("parts", nargs="*")
-    parser.add_argument("--repetitions", type=int, default=1)
     parser.add_argument("--record", action="store_true")
     arguments = parser.parse_intermixed_args()
-    rate() if arguments.what == "rate" else tcp(arguments.parts, arguments.repetitions, arguments.record)
+    rate() if arguments.what == "rate" else tcp(arguments.parts, arguments.record)

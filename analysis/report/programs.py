@@ -36,11 +36,9 @@ def add_programs(section: Section) -> None:
             means = means_table(runs, list(_MEASURES), _ENDS)
             section.store("program_flows", keyed(point, means))
             for mean in means.to_dict("records"):
-                path = (
-                    f"{node_name(int(mean['src']))} to {node_name(int(mean['dst']))}, {str(mean['protocol']).upper()}"
-                )
+                src, dst = (node_name(int(mean[end])) for end in ("src", "dst"))
                 cells = (mean_cell(mean[name], mean[f"{name}_high"], scale) for name, (_, scale) in _MEASURES.items())
-                rows.append([section.label(point), Cell(path), *cells])
+                rows.append([section.label(point), Cell(f"{src} to {dst}, {mean['protocol'].upper()}"), *cells])
     section.table(
         "The payload between each two nodes, with its retransmissions: means of the runs, ± half the 95% interval.",
         ["point", "flows", *(title for title, _ in _MEASURES.values())],
