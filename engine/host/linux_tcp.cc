@@ -57,7 +57,6 @@ LinuxTcp::Connect(const Transfer& transfer)
                           .sender = tcp::Sender(m_segmentBytes, shift),
                           .lateness = MOST_LATENESS * m_draws.Uniform()};
     connection.forth.owner = connection.back.owner = connection.id;
-    connection.forth.blocks = connection.back.blocks = true; // Small queues keep them few.
     return *m_connections.emplace_back(std::make_unique<Connection>(std::move(connection)));
 }
 
