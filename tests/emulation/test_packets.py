@@ -5,10 +5,10 @@ import json
 import random
 
 import pytest
+from programs_support import needs_namespaces, programs, python, rounds_of  # noqa: F401
 
 from gradwave.emulation import namespaces
 from gradwave.harness.support.errors import RunError
-from programs_support import needs_namespaces, programs, python, rounds_of  # noqa: F401
 from study_support import controller
 from support import needs_ns3, simulate
 
@@ -94,7 +94,9 @@ else:
 
 def test_a_worker_out_of_range_reaches_nobody():
     sender = 'socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("server", 7000))\nprint("GRADWAVE_ROUND")'
-    server = 'own = socket.socket(type=socket.SOCK_DGRAM)\nown.bind(("", 7000))\nprint(own.recvfrom(9)[1][0], flush=True)'
+    server = (
+        'own = socket.socket(type=socket.SOCK_DGRAM)\nown.bind(("", 7000))\nprint(own.recvfrom(9)[1][0], flush=True)'
+    )
     network = {"positions_m": [[0, 0], [5, 0], [5000, 0]]}
     result = run(programs(python(server), python(sender), workers=2, network=network, wait_for_port=7000))
     assert printed(result, "server") == "10.0.1.1\n"

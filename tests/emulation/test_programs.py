@@ -15,6 +15,7 @@ import pandas as pd
 import psutil
 import pytest
 import tomli_w
+from programs_support import PATIENT, needs_namespaces, programs, python, rounds_of  # noqa: F401
 
 import gradwave
 from gradwave.analysis.overview import draw_overview
@@ -22,7 +23,6 @@ from gradwave.analysis.report.page import write_report
 from gradwave.analysis.report.scope import Choices, Scope
 from gradwave.harness.support.errors import InputError, RunError
 from gradwave.studies.repeat import differences_on_repeating
-from programs_support import PATIENT, needs_namespaces, programs, python, rounds_of  # noqa: F401
 from study_support import is_gone, started, wait_until
 from support import ROOT, simulate
 
@@ -134,8 +134,6 @@ while not os.path.exists("end"):
     assert (study.returncode == 0) == (ending == "exit") and "Traceback" not in said
     # Only these processes held the namespaces, and the interfaces and rules were in those.
     wait_until(lambda: all(map(is_gone, family)))
-
-
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="all the other tests have run without root")

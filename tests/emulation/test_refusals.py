@@ -4,11 +4,11 @@ import platform
 import sys
 
 import pytest
+from programs_support import programs
 
 import gradwave
 from gradwave.commands import doctor
 from gradwave.harness.support.errors import InputError
-from programs_support import programs
 from support import settings_of
 
 TABLE = programs(["true"], ["true"])

@@ -29,7 +29,7 @@ _PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rounds_pro
 
 
 class Times(NamedTuple):
-    """Means over all rounds but the first, in which the simulation opens its connections."""
+    """Means over all rounds but the first, in which the connections open."""
 
     round_s: float
     upload_s: float
@@ -96,6 +96,7 @@ CELLS = {
     "2 workers, 50 kB": Cell(2, 50_000, 150),
     "10 workers, 50 kB": Cell(10, 50_000, 40),
     "20 workers, 50 kB": Cell(20, 50_000, 25),
+    "50 workers, 100 kB": Cell(50, 100_000, 5),
     "2 workers, 1 MB": Cell(2, 1_000_000, 14),
     "10 workers, 500 kB": Cell(10, 500_000, 9),
     "20 workers, 500 kB, 40 MHz": Cell(20, 500_000, 7, {"channel_width_hz": 40e6}),
@@ -158,4 +159,6 @@ def _on_this_kernel(simulated: Mapping[str, Times]) -> Iterable[Check]:
     yield from compare("Simulated TCP against this machine's CUBIC", simulated, kernel)
     group = "Real programs on this machine, 20 workers"
     yield Check(group, "payload, at least (Mb/s)", rate_bps / 1e6, TARGET_BPS / 1e6, 1, tolerance_below=1e-9)
-    yield Check(group, "99th percentile of the lag, at most (ms)", lag_s * 1e3, TARGET_LAG_S * 1e3, 0, tolerance_below=1)
+    yield Check(
+        group, "99th percentile of the lag, at most (ms)", lag_s * 1e3, TARGET_LAG_S * 1e3, 0, tolerance_below=1
+    )

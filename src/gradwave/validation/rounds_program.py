@@ -2,7 +2,9 @@
 
     python rounds_program.py ADDRESS:PORT NODE WORKERS BYTES COMPUTE_S
 
-Each worker has one connection, as under gRPC. An upload starts with the time at which it was sent.
+Each worker has one connection, and the server opens them all at once, as the simulation does. That matters in a crowd:
+Linux sizes its batches by the least round trip that it has seen, which is the handshake's. An upload starts with the
+time at which it was sent.
 """
 
 import json
@@ -21,7 +23,9 @@ def _prompt(connection: socket.socket) -> socket.socket:
 
 
 def work(address: tuple[str, int], size_bytes: int, compute_s: float) -> None:
-    connection, message = _prompt(socket.create_connection(address)), bytearray(size_bytes)
+    listener, message = socket.create_server(("", address[1])), bytearray(size_bytes)
+    socket.create_connection(address).close()  # It tells the server that this worker is ready.
+    connection = _prompt(listener.accept()[0])
     while connection.recv_into(message, size_bytes, socket.MSG_WAITALL) == size_bytes:
         time.sleep(compute_s)
         STAMP.pack_into(message, 0, time.monotonic())
@@ -30,11 +34,14 @@ def work(address: tuple[str, int], size_bytes: int, compute_s: float) -> None:
 
 def serve(address: tuple[str, int], workers: int, size_bytes: int) -> None:
     listener, poller = socket.create_server(address, backlog=workers), select.poll()
-    connections = {own.fileno(): own for own in (_prompt(listener.accept()[0]) for _ in range(workers))}
+    hosts = [listener.accept()[1][0] for _ in range(workers)]
+    time.sleep(0.05)
+    connections = {own.fileno(): own for own in (_prompt(socket.socket()) for _ in hosts)}
     model = memoryview(bytes(size_bytes))
     updates = {number: memoryview(bytearray(size_bytes)) for number in connections}
-    for connection in connections.values():
+    for connection, host in zip(connections.values(), hosts, strict=True):
         connection.setblocking(False)
+        connection.connect_ex((host, address[1]))
     while True:
         start_s, done = time.monotonic(), dict.fromkeys(connections, 0)
         uploads_s: list[float] = []
