@@ -121,6 +121,7 @@ class Recorder:
     def __init__(self, settings: RunSettings, learners: Mapping[str | None, Learner]) -> None:
         self._stop = settings.stop
         self._every = settings.measure.every
+        self._is_reported = settings.algorithm.is_real  # Not every report of a program need have an accuracy.
         self._metrics = {name: task.metrics or {} for name, task in settings.named_tasks.items()}
         self._rounds_at_this_time = 0
         self.rounds: list[Row] = []
@@ -161,7 +162,7 @@ class Recorder:
         if (loss is not None and not math.isfinite(loss)) or (updated and not track.learner.is_finite(model)):
             self.rounds[-1] = without_scores(self.rounds[-1])
             return "diverged"
-        if due and self._stop.accuracy is not None and accuracy is None:
+        if due and self._stop.accuracy is not None and accuracy is None and not self._is_reported:
             raise InputError("stop.accuracy: this task has no test accuracy; hold out data or stop by loss")
         track.stop_reason = track.stop_reason or self._limit_met(track, loss, accuracy)
         return track.stop_reason if all(other.stop_reason for other in self.tracks.values()) else None

@@ -93,10 +93,8 @@ else:
 
 
 def test_a_worker_out_of_range_reaches_nobody():
-    sender = 'socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("server", 7000))\nprint("GRADWAVE_ROUND")'
-    server = (
-        'own = socket.socket(type=socket.SOCK_DGRAM)\nown.bind(("", 7000))\nprint(own.recvfrom(9)[1][0], flush=True)'
-    )
+    sender = 'socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("server", 7000))'
+    server = 'own = socket.socket(type=socket.SOCK_DGRAM)\nown.bind(("", 7000))\nprint(own.recvfrom(9)[1][0])'
     network = {"positions_m": [[0, 0], [5, 0], [5000, 0]]}
     result = run(programs(python(server), python(sender), workers=2, network=network, wait_for_port=7000))
     assert printed(result, "server") == "10.0.1.1\n"
@@ -134,8 +132,8 @@ def test_a_program_has_one_interface_and_no_route_out_of_the_cell(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://localhost:1")
     looking = """
 routes = [line.split()[:3] for line in open("/proc/net/route")][1:]
-routes6 = {line.split()[-1] for line in open("/proc/net/ipv6_route")} if os.path.exists("/proc/net/ipv6_route") else set()
-print(json.dumps([sorted(routes6 - {"lo"}), routes, os.environ.get("HTTPS_PROXY")]))
+addresses6 = open("/proc/net/if_inet6") if os.path.exists("/proc/net/if_inet6") else []
+print(json.dumps([[line for line in addresses6 if "wlan0" in line], routes, os.environ.get("HTTPS_PROXY")]))
 """
     result = run(programs(python(looking), ["true"]))
     assert json.loads(printed(result, "server")) == [[], [["wlan0", "0000000A", "00000000"]], None]

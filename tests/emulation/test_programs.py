@@ -81,7 +81,7 @@ def test_workers_that_wait_for_a_port_in_vain_are_noted():
 
 
 def test_a_workers_exit_status_is_kept(tmp_path):
-    server = "while not os.path.exists('pid') or os.path.exists('/proc/' + os.readlink('pid')):\n    time.sleep(0.02)"
+    server = "while not os.path.lexists('pid') or os.path.exists('/proc/' + os.readlink('pid')):\n    time.sleep(0.02)"
     result = run(programs(python(server), python("os.symlink(str(os.getpid()), 'pid')"), folder=str(tmp_path)))
     assert result.workers.exit_status.tolist() == [0]
 

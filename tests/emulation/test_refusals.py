@@ -19,7 +19,7 @@ TABLE = programs(["true"], ["true"])
     [
         ({"algorithm": TABLE["algorithm"] | {"server": "python a.py"}}, r"algorithm.server.*\['python', 'a.py'\]"),
         ({"algorithm": TABLE["algorithm"] | {"worker": []}}, "algorithm.worker.*list of words"),
-        ({"network": {"kind": "links"}}, "programs.*wifi"),
+        ({"network": {"kind": "links"}}, "programs.*links"),
         ({"network": {"transport": "udp"}}, "programs.*network.transport"),
         ({"task": {"dataset": "mnist"}}, "task.dataset"),
         ({"messages": {"codec": "int8"}}, "messages.codec"),

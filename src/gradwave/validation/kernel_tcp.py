@@ -159,6 +159,4 @@ def _on_this_kernel(simulated: Mapping[str, Times]) -> Iterable[Check]:
     yield from compare("Simulated TCP against this machine's CUBIC", simulated, kernel)
     group = "Real programs on this machine, 20 workers"
     yield Check(group, "payload, at least (Mb/s)", rate_bps / 1e6, TARGET_BPS / 1e6, 1, tolerance_below=1e-9)
-    yield Check(
-        group, "99th percentile of the lag, at most (ms)", lag_s * 1e3, TARGET_LAG_S * 1e3, 0, tolerance_below=1
-    )
+    yield Check(group, "lag, 99th percentile, at most (ms)", lag_s * 1e3, TARGET_LAG_S * 1e3, 0, tolerance_below=1)
