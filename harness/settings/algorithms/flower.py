@@ -67,7 +67,8 @@ class FlowerSettings(AlgorithmSettings):
     accuracy_metric: MetricColumn | None = None
     """The metric that fills the `accuracy` column. By default one whose name ends in `accuracy` or `acc`."""
     examples_metric: Annotated[str, Field(min_length=1)] | None = None
-    """The key under which a client without torch reports the examples that it processed. By default `num-examples`."""
+    """The key under which a client reports the examples that it processed. With `workers.sample_time_s`, those are
+    charged in place of the counted ones. A client without torch is charged for `num-examples` by default."""
     poll_s: Annotated[float, Field(ge=0, le=MAX_TIME_S)] = 0.0
     """How often an idle client asks for a message, and the server for replies. Deployed Flower has 3; 0 is no delay."""
 

@@ -125,9 +125,11 @@ class Clients:
                 "set workers.sample_time_s"
             )
         self._learner.is_timed |= request.stage == "train" and bool(samples or work or reported is not None)
+        key = self._own.examples_metric
+        if key and not prices_work and reported is not None:
+            return reported, Work()
         if samples or work:
             return samples, work
-        key = self._own.examples_metric
         if reported:
             parameters = parameters_in(request.instruction) or parameters_in(reply)
             basis = ", as for a dense model" if prices_work else ""

@@ -147,6 +147,11 @@ def test_a_client_is_charged_for_the_samples_that_passed_through_its_model(tmp_p
     assert compute_s(tmp_path, "evaluate", 5, sample_time_s=0.01).tolist() == [1, 1]
 
 
+def test_a_named_metric_takes_the_place_of_the_counted_samples(tmp_path):
+    workers = {"count": 1, "sample_time_s": 1}
+    assert run_app(tmp_path, TORCH + TRAIN, {"examples_metric": "num-examples"}, workers=workers).run.time_s == 4
+
+
 def test_hardware_prices_the_epochs_the_early_stop_and_the_evaluation(tmp_path):
     one, two, five = (compute_s(tmp_path, "train", epochs) for epochs in (1, 2, 5))
     assert five == pytest.approx([one[0] + 4 * (two[0] - one[0]), two[1]], rel=0.02) and five[0] > 4 * one[0]
