@@ -10,9 +10,11 @@ import json
 import random
 import sys
 import time
-from collections.abc import Callable
 from typing import Any
 
+from gradwave.harness.support.native import show_cppyy_its_headers
+
+show_cppyy_its_headers()
 _started_s = time.process_time()
 from ns import ns  # noqa: E402
 
@@ -24,8 +26,6 @@ BACKGROUND, UPDATE = 0x88B5, 0x88B6
 ns.cppyy.include(__file__.replace("stock.py", "stock_callbacks.h"))
 callbacks = ns.cppyy.gbl.stock
 new_packet = ns.Create[ns.Packet, "unsigned int"]
-_KEPT: list[Callable[..., Any]] = []
-"""The bindings hold no reference to a callback, and hand the wrapper of one that has been freed to the next."""
 
 
 class Cell:
@@ -60,7 +60,7 @@ class Cell:
             self.devices[worker].Send(new_packet(PACKET_BYTES), self.server, BACKGROUND)
             callbacks.Later(draws.expovariate(packets_per_s / WORKERS), background, worker)
 
-        _KEPT.extend((receive, background))
+        self._alive = receive, background
         callbacks.OnReceive(self.devices[0], receive)
         for worker in range(1, WORKERS + 1):
             callbacks.Later(draws.expovariate(packets_per_s / WORKERS), background, worker)

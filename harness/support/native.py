@@ -1,7 +1,9 @@
 """Compiles a bridge to ns-3 on first use, caches it by content, and loads it through cppyy."""
 
+import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import os
 import platform
 import shlex
@@ -110,10 +112,28 @@ def _compile(library: Library, folder: Path) -> Path:
         return draft.replace(folder / f"{library.stem}-{file_digest(draft)[:16]}.so")
 
 
+def show_cppyy_its_headers() -> None:
+    """Call it before cppyy is imported. Without them it cannot hand a Python function to C++.
+
+    Some versions of pip name their folder in lower case, where cppyy does not look.
+    """
+    with contextlib.suppress(OSError, importlib.metadata.PackageNotFoundError):
+        for header in importlib.metadata.files("CPyCppyy") or ():
+            if header.name == "API.h" and header.parent.name != "CPyCppyy":
+                folder = Path(header.locate()).parent
+                copy = cache_folder() / f"cppyy-{importlib.metadata.version('CPyCppyy')}" / "CPyCppyy"
+                if not copy.exists():
+                    draft = shutil.copytree(folder, copy.with_suffix(f".{os.getpid()}"))
+                    with contextlib.suppress(OSError):  # Another process has been quicker.
+                        draft.rename(copy)
+                os.environ.setdefault("CPPYY_API_PATH", str(copy))
+
+
 @functools.cache
 def load(library: Library) -> Any:
     """The C++ namespace `gradwave`, with the library's interface in it."""
     path = build(library)
+    show_cppyy_its_headers()
     try:
         with keeping_crash_handlers():
             import cppyy

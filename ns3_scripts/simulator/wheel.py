@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from gradwave.harness.support.errors import GradwaveError, InputError
+from gradwave.harness.support.native import show_cppyy_its_headers
 from gradwave.harness.support.platforms import NS3_VERSION, missing_ns3
 from gradwave.harness.support.signals import keeping_crash_handlers
 from gradwave.harness.usercode.fingerprint import is_library
@@ -50,6 +51,7 @@ def ns3_flags(*modules: str) -> tuple[str, ...]:
 def stock_bindings() -> Any:
     """`from ns import ns`, with what it prints kept from the terminal. The first call takes about ten seconds."""
     ns3_folder()
+    show_cppyy_its_headers()
     with contextlib.redirect_stdout(io.StringIO()), keeping_crash_handlers():
         from ns import ns
     return ns

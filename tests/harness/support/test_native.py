@@ -79,3 +79,9 @@ def test_doctor_fails_without_a_compiler_and_says_what_to_install(tmp_path):
     assert "FAILED  compiler" in ended.stdout
     assert "apt install g++" in ended.stdout
     assert "Traceback" not in ended.stderr
+
+
+def test_a_python_function_can_be_handed_to_cpp(library):
+    library.interface.write_text("namespace gradwave { inline int Answer(int (*ask)(int)) { return ask(6); } }")
+    script = LOAD.replace("Answer()", "Answer(lambda six: 7 * six)")
+    assert subprocess.check_output([sys.executable, "-c", script, *library.files], text=True).split()[-1] == "42"
