@@ -72,7 +72,10 @@ def growth(turns: int) -> None:
     rounds = {4500 * KB: 100, 45 * MB: 10, 450 * MB: 1}
     compare("kB", {size // KB: Rounds(message_bytes=size, rounds=count) for size, count in rounds.items()}, 1.1)
     rounds = {10: 100, 100: 10, 1000: 1}
-    compare("workers", {n: Rounds(workers=n, message_bytes=10 * MB, rounds=count) for n, count in rounds.items()}, 7)
+    for transport in ("tcp", "udp"):
+        cell = Rounds(transport=transport, message_bytes=5 * MB)
+        cells = {n: dataclasses.replace(cell, workers=n, rounds=count) for n, count in rounds.items()}
+        compare(f"workers, {transport}", cells, 7)
 
 
 def memory(_: int) -> None:

@@ -1,5 +1,6 @@
 """gradwave's three Wi-Fi engines against a standalone C++ ns-3 program, on the same workloads. About six minutes."""
 
+import argparse
 import contextlib
 import io
 import itertools
@@ -73,7 +74,7 @@ class Workload:
         if engine == NETWORK_ALONE:
             return self._network_cost()
         # The fast engine would be done before the clock could tell, and making a results folder is start-up.
-        time_s = self.time_s * (10 if engine == "fast" and self.workers == 10 else 1)
+        time_s = self.time_s * (1 if engine != "fast" or self.workers > 10 else 10 if self.window_s else 100)
         cpu_s, results = ours(self.experiment(engine, time_s))
         return Cost(cpu_s / time_s, *results.workers[["packets_delivered", "attempts"]].sum() / time_s)
 
@@ -142,11 +143,15 @@ def growth(engine: str) -> None:
 
 
 def main() -> None:
-    for name, entry in TARGETS.items():
-        compare(name, *entry)
-    print("CPU microseconds for each data frame on the air, by workers")
-    for engine in ENGINES:
-        growth(engine)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=[*TARGETS, "growth"], default=[*TARGETS, "growth"])
+    for name in parser.parse_args().only:
+        if name in TARGETS:
+            compare(name, *TARGETS[name])
+            continue
+        print("CPU microseconds for each data frame on the air, by workers")
+        for engine in ENGINES:
+            growth(engine)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ STATIONS = 10
 MODE = Mode("802.11ax", width_mhz=20, mcs=3)
 
 _ACK_BYTES = 14
-_NO_MU_EDCA = {f"ns3::HeConfiguration::{category}MuEdcaTimer": "0us" for category in ("Bk", "Be", "Vi", "Vo")}
+NO_MU_EDCA = {f"ns3::HeConfiguration::{category}MuEdcaTimer": "0us" for category in ("Bk", "Be", "Vi", "Vo")}
 """As in the plain program."""
 
 
@@ -45,7 +45,7 @@ class OfdmaCase:
 
     def settings(self) -> dict[str, Any]:
         rate_bps = Mode("802.11ax", self.width_mhz, self.mcs).rate_bps
-        attributes = _NO_MU_EDCA | (PLAIN_TCP if self.transport == "tcp" else {})
+        attributes = NO_MU_EDCA | (PLAIN_TCP if self.transport == "tcp" else {})
         network = {"channel_width_hz": self.width_mhz * 1e6, "rate_bps": rate_bps, "transport": self.transport}
         return {
             "name": self.name,

@@ -11,13 +11,14 @@ from gradwave.studies.study import run
 from gradwave.validation.check import Check
 from gradwave.validation.drawn_cells import Cell, drawn
 
-SEEDS = range(1000, 1100)
+SEEDS = range(2000, 2100)
 """The engine was not developed on these cells."""
 QUICK_CELLS = 3
 MISSED_SHARE = 0.05
 FAST_REPETITIONS = 24
 MOST_REPETITIONS = 12
 """On ns-3."""
+MORE_RUNS = 3
 
 _GROUP = "The fast engine against ns-3 in drawn cells; those beyond their tolerance are listed"
 _MEASURES = {"round_s": "round (s)", "upload_s": "upload (s)"}
@@ -44,12 +45,19 @@ def summary(cells: list[list[Check]]) -> list[Check]:
 
 
 def compare(name: str, cell: Cell, jobs: int = 1) -> list[Check]:
+    """Where chance may explain a miss, both engines run more often, and that result counts."""
+    checks = _compare(name, cell, 1, jobs)
+    unsure = any(0 < abs(check.error) - cell.tolerance < (check.noise or 0) for check in checks)
+    return _compare(name, cell, MORE_RUNS, jobs) if unsure else checks
+
+
+def _compare(name: str, cell: Cell, scale: int, jobs: int) -> list[Check]:
     """The fast engine runs first. Its spread sets how often ns-3 must run, and stands in for that of ns-3."""
-    fast = _means(run(cell.experiment(FAST_REPETITIONS, engine="fast"), jobs=jobs, progress=False))
+    fast = _means(run(cell.experiment(scale * FAST_REPETITIONS, engine="fast"), jobs=jobs, progress=False))
     spread = fast.std() / fast.mean()
     # Enough for the standard error of ns-3's mean to be a third of the tolerance.
     repetitions = min(MOST_REPETITIONS, max(1, math.ceil((3 * spread.max() / cell.tolerance) ** 2)))
-    reference = _means(run(cell.experiment(repetitions), jobs=jobs, progress=False))
+    reference = _means(run(cell.experiment(scale * repetitions), jobs=jobs, progress=False))
     noise = _NORMAL_QUANTILE * spread * math.sqrt(1 / len(reference) + 1 / len(fast))
     return [
         Check(_GROUP, f"{name}: {title}", fast[column].mean(), reference[column].mean(), cell.tolerance, noise[column])
