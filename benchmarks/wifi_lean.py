@@ -1,4 +1,4 @@
-"""Workload R on gradwave's ns-3 engine, against the plain ns-3 program. About four minutes."""
+"""Workload R on gradwave's ns-3 engine, against the plain ns-3 program. About a minute."""
 
 import statistics
 
@@ -11,7 +11,7 @@ TARGET = 2.5
 
 def main() -> None:
     """A shared machine's speed drifts, so ratios are taken within a turn, and their median counts."""
-    cell = Rounds()
+    cell = Rounds(rounds=1)
     turns = [
         (cell.plain(seed), cell.ours(seed, phy="lean"), cell.ours(seed, phy="full")) for seed in range(1, TURNS + 1)
     ]
