@@ -54,11 +54,12 @@ def drawn(seed: int) -> tuple[str, Cell]:
     def pick(*choices: Any) -> Any:
         return choices[rng.integers(len(choices))]
 
-    standard = f"802.11{pick('b', 'a', 'g', 'n', 'n', 'ac', 'ac', 'ax', 'ax', 'ax')}"
+    standard = pick(*(f"802.11{letters}" for letters in ("b", "a", "g", "n", "n", "ac", "ac", "ax", "ax", "ax")))
     band_hz, aggregates = pick(*STANDARDS[standard].bands_hz), standard not in LEGACY
     mhz, streams = pick(*widths_mhz(standard)[: 2 if band_hz < 3e9 else 4]), pick(1, 1, 2, 3) if aggregates else 1
     workers, kind = round(24 ** rng.random()), pick("co-located", "room", "room", "room", "moving", "hidden", "fading")
-    network = {"standard": standard, "band_hz": band_hz, "channel_width_hz": mhz * 1e6, "spatial_streams": streams}
+    network: Table = {"standard": standard, "band_hz": band_hz}
+    network |= {"channel_width_hz": mhz * 1e6, "spatial_streams": streams}
     network |= {"transport": pick("tcp", "tcp", "tcp", "udp", "raw")} | pick({}, {}, {}, ADHOC) | pick({}, {}, {}, RTS)
     rates_bps = list(modes(standard, mhz, streams))
     if kind != "hidden" and pick(False, False, True):  # From the lower half, which reaches across a room.
@@ -72,7 +73,8 @@ def drawn(seed: int) -> tuple[str, Cell]:
             [0, 0],
             *(distances_m[:, None] * np.c_[np.cos(turns), np.sin(turns)]).round(2).tolist(),
         ]
-    network |= {"fading": {"nakagami_m": pick(1, 2, 4)}, "moving": {"speed_mps": 1.4}}.get(kind, {})
+    extras: dict[str, Table] = {"fading": {"nakagami_m": pick(1, 2, 4)}, "moving": {"speed_mps": 1.4}}
+    network |= extras.get(kind, {})
 
     def round_cost_s(size_bytes: float) -> float:
         """Roughly, on the lean PHY. A packet costs the same in any cell, and a frame more with each listener."""
