@@ -3,8 +3,9 @@
 # ns-3 comes only for x86-64. On ARM, such as Apple silicon, Docker emulates that.
 FROM --platform=linux/amd64 debian:12.11-slim AS base
 # g++ stays in the image, since cppyy reads the C++ library's headers each time it starts.
+# iproute2 and iptables set up the namespaces of real programs.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates g++ python3 \
+    && apt-get install --yes --no-install-recommends ca-certificates g++ iproute2 iptables python3 \
     && rm -rf /var/lib/apt/lists/*
 # cppyy's default is -march=native, which would tie its precompiled header to the processor that built the image.
 ENV PATH=/opt/gradwave/venv/bin:$PATH \

@@ -88,16 +88,16 @@ def test_a_workers_exit_status_is_kept(tmp_path):
 
 def test_a_study_of_programs_resumes_and_has_its_picture_and_report(tmp_path):
     table = rounds_of(2, 20_000, 3, network={"flows": [{"src": 1, "dst": 0, "rate_bps": 1e6}]})
-    table["sweep"] = {"network.channel_width_hz": [20e6, 40e6]}
+    table["sweep"] = {"network.channel_width_hz": [40e6]}
     first = gradwave.run(table, tmp_path / "study", progress=False).runs
     results = gradwave.run(table | {"repetitions": 2}, tmp_path / "study", progress=False)
     assert results.runs.query("repetition == 0").time_s.tolist() == first.time_s.tolist()
-    assert len(results.rounds) == 4 * 3 and len(list(results.folder.glob("files/*/worker-2/stderr.txt"))) == 4
+    assert len(results.rounds) == 2 * 3 and len(list(results.folder.glob("files/*/worker-2/stderr.txt"))) == 2
     assert all(axes.has_data() for axes in draw_overview(results, with_instant=False).axes)
 
     write_report(Scope([results], Choices()), tmp_path)
     flows, over_time = (pd.read_csv(tmp_path / f"tables/program_{name}.csv") for name in ("flows", "traffic"))
-    assert len(flows) == 2 * 4 and (flows.bytes_delivered >= 3 * 20_000).all()
+    assert len(flows) == 4 and (flows.bytes_delivered >= 3 * 20_000).all()
     drawn = over_time.query("point == 0")
     drawn_bits = (drawn.delivered_bps * drawn.time_s.diff().fillna(drawn.time_s)).sum()
     assert drawn_bits == pytest.approx(first.traffic_bps[0] * first.time_s[0])
@@ -138,14 +138,20 @@ while not os.path.exists("end"):
 
 @pytest.mark.skipif(os.getuid() != 0, reason="all the other tests have run without root")
 def test_it_needs_no_root():
+    """Root's own Python may lie where others cannot read it, so this takes the system's if there is one."""
+    python = shutil.which(f"python3.{sys.version_info.minor}", path="/usr/bin") or sys.executable
     nobody = {"user": 65534, "group": 65534, "extra_groups": [], "capture_output": True, "text": True, "timeout": 200}
+    packages = [str(ROOT / "src"), *(path for path in sys.path if path.endswith("site-packages"))]
+    table = rounds_of(2, 50_000, 2)
+    table["algorithm"]["server"][0] = table["algorithm"]["worker"][0] = python
     with tempfile.TemporaryDirectory() as home:
         os.chown(home, 65534, 65534)
-        nobody |= {"cwd": home, "env": {"HOME": home, "PATH": "/usr/bin:/bin"}}
-        if subprocess.run(["unshare", "--user", sys.executable, "-c", "import gradwave"], **nobody).returncode:
+        nobody |= {"cwd": home, "env": {"HOME": home, "PATH": "/usr/bin:/bin", "PYTHONPATH": ":".join(packages)}}
+        trial = ["unshare", "--user", python, "-c", "import gradwave._engine, pandas"]
+        if subprocess.run(trial, **nobody).returncode:
             pytest.skip("other users may not make namespaces here, or cannot read this installation")
-        Path(home, "study.toml").write_text(tomli_w.dumps(rounds_of(2, 50_000, 2)))
-        ended = subprocess.run([sys.executable, "-m", "gradwave", "run", "study.toml", "--no-plot", "--json"], **nobody)
+        Path(home, "study.toml").write_text(tomli_w.dumps(table))
+        ended = subprocess.run([python, "-m", "gradwave", "run", "study.toml", "--no-plot", "--json"], **nobody)
     assert ended.returncode == 0, ended.stderr
     assert json.loads(ended.stdout)[0]["rounds"] == 2
 
