@@ -19,7 +19,6 @@ constexpr int MOST_SYNS = 18;
 LinuxTcp::LinuxTcp(IpHost& host, const TrafficSettings& settings)
     : m_host(host),
       m_segmentBytes(settings.packetBytes),
-      m_batchSegments(tcp::LONGEST_BATCH_BYTES / settings.packetBytes),
       m_serverIsWired(settings.backhaul.has_value()),
       m_draws(settings.seed, TCP_TIMER_DRAWS)
 {
@@ -227,9 +226,11 @@ LinuxTcp::Flush(Connection& connection)
 {
     const int64_t nowNs = m_host.NowNs();
     const size_t earlier = connection.acks.Size();
+    // Each of the sender's batches ends with the flag PSH, and receive offload joins nothing beyond that.
+    const int64_t mostSegments = connection.sender.BatchSegments();
     for (tcp::Segments& batch = connection.batch; batch.Count() > 0;)
     {
-        const tcp::Segments part{batch.first, std::min(batch.end, batch.first + m_batchSegments)};
+        const tcp::Segments part{batch.first, std::min(batch.end, batch.first + mostSegments)};
         const bool pushed = part.Count() == 1 && connection.stream.Bytes().Completes(ByteOf(connection, part.end));
         if (const auto ack = connection.receiver.Receive(part, connection.batchStampNs, pushed, nowNs))
         {

@@ -86,7 +86,6 @@ class LinuxTcp final : public Transport
 
     IpHost& m_host;
     const int m_segmentBytes;
-    const int64_t m_batchSegments;
     const bool m_serverIsWired;
     Draws m_draws;
     std::vector<std::unique_ptr<Connection>> m_connections;

@@ -424,7 +424,7 @@ int64_t
 Sender::SendNew(int64_t room, int batches, std::vector<Segments>& out, int64_t nowNs)
 {
     const int64_t most = std::min(room, m_written - m_board.Sent());
-    const int64_t largest = std::min(m_batchSegments, std::max<int64_t>(1, m_window.size / 2));
+    const int64_t largest = BatchSegments();
     int64_t count = 0;
     for (; count < most && batches > 0; --batches)
     {

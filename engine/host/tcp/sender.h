@@ -62,6 +62,12 @@ class Sender
         return m_board.IsInHost(m_board.Acked());
     }
 
+    // The most segments that go down the stack as one buffer now.
+    int64_t BatchSegments() const
+    {
+        return std::min(m_batchSegments, std::max<int64_t>(1, m_window.size / 2));
+    }
+
     const Window& CongestionWindow() const
     {
         return m_window;
