@@ -160,7 +160,7 @@ class _Stack:
         if self._has_plain_loss and isinstance(outputs, Tensor):
             each = objective.default_loss(outputs.reshape(targets.numel(), -1), targets.flatten(), "none")
             return each.view(targets.shape).mean(1)
-        return torch.func.vmap(objective.loss)(outputs, targets)  # type: ignore[no-any-return]
+        return torch.func.vmap(objective.loss)(outputs, targets)
 
 
 class _WeightsFirst(TorchFunctionMode):
@@ -169,9 +169,10 @@ class _WeightsFirst(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not nn.functional.linear or kwargs or not args[0].dim() == args[1].dim() == 2:
             return func(*args, **kwargs or {})
-        inputs, weight, bias = (*args, None)[:3]
+        inputs, weight, *rest = args
+        bias = rest[0] if rest else None
         outputs = (weight @ inputs.mT).mT.contiguous()
-        return outputs if bias is None else outputs + bias
+        return outputs if bias is None else outputs + bias.to(outputs.dtype)
 
 
 def _places(values: Any) -> dict[int, list[int]]:
