@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import random
 
 import pytest
@@ -133,10 +134,12 @@ def test_a_program_has_one_interface_and_no_route_out_of_the_cell(monkeypatch):
     looking = """
 routes = [line.split()[:3] for line in open("/proc/net/route")][1:]
 addresses6 = open("/proc/net/if_inet6") if os.path.exists("/proc/net/if_inet6") else []
+print(os.path.ismount("/sys/fs/cgroup"), "wlan0" in os.listdir("/sys/class/net"), file=sys.stderr)
 print(json.dumps([[line for line in addresses6 if "wlan0" in line], routes, os.environ.get("HTTPS_PROXY")]))
 """
     result = run(programs(python(looking), ["true"]))
     assert json.loads(printed(result, "server")) == [[], [["wlan0", "0000000A", "00000000"]], None]
+    assert result.files.output["server/stderr.txt"].decode() == f"{os.path.ismount('/sys/fs/cgroup')} True\n"
 
 
 def test_packets_for_an_address_that_no_node_has_are_noted():

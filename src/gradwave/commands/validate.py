@@ -17,7 +17,7 @@ from gradwave.validation.check import Check
 _LEGEND = {
     "interval": "interval: the error's 99% confidence interval, corrected for the number of comparisons it judges.",
     "within noise": "within noise: the error is above what is allowed, but its interval holds zero.",
-    "shown": "shown: the formula fails here, the device and the room decide, or only the count of cells is judged.",
+    "shown": "shown: the reference fails here, the device and room decide, or only the count of cells is judged.",
 }
 
 

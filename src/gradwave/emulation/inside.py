@@ -25,6 +25,7 @@ _NETLINK_NETFILTER, _SOL_PACKET, _PACKET_VNET_HDR = 12, 263, 15
 _NICENESS = 10
 """The programs give way to the simulation."""
 _HOSTS = Path("/dev/shm/.hosts")
+_GROUPS = Path("/sys/fs/cgroup")
 _SETTINGS = Path("/proc/sys/net")
 _LISTENING = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}
 """The state of a socket that listens, in each of /proc/net's lists."""
@@ -123,11 +124,20 @@ def _firewall(queues: int) -> str:
     return "\n".join(["*filter", *(f"-A OUTPUT -o {_INTERFACE} {rule}" for rule in rules), "COMMIT", ""])
 
 
+def _mount_sys(plan: Plan) -> None:
+    """A new /sys lists this node's interfaces. It would hide the control groups, which container runtimes need."""
+    has_groups = _GROUPS.is_mount()
+    os.chdir(_GROUPS if has_groups else "/")
+    _call(plan, "mount", "--no-mtab", "--types", "sysfs", "--read-only", "sysfs", "/sys")
+    if has_groups:
+        _call(plan, "mount", "--no-mtab", "--no-canonicalize", "--rbind", ".", str(_GROUPS))
+
+
 def _node(plan: Plan, node: Plan, line: socket.socket) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     os.kill(os.getpid(), signal.SIGSTOP)  # Until the hub has put the interface in this namespace.
     socket.sethostname(node["name"])
-    _call(plan, "mount", "--no-mtab", "--types", "sysfs", "--read-only", "sysfs", "/sys")
+    _mount_sys(plan)
     for name, value in node["sysctls"].items():
         (_SETTINGS / name).write_text(str(value))
     try:
