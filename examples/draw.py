@@ -103,8 +103,10 @@ def lora(results, left, right):
 
 
 def codecs(results, left, right):
-    bars(left, results.runs, "time_s", ["case", "network.transport"], "Seconds to 90% accuracy")
-    bars(right, results.runs, "energy_j", ["case", "network.transport"], "Joules, all workers")
+    runs = results.runs.rename(columns={"messages.model_codec": "model's codec"})
+    print(runs.groupby(["case", "model's codec"], sort=False).rounds.mean().unstack(), end="\n\n")
+    bars(left, runs, "time_s", ["case", "model's codec"], "Seconds to 90% accuracy")
+    bars(right, runs, "energy_j", ["case", "model's codec"], "Joules, all workers")
 
 
 def serverless(results, left, right):
@@ -125,9 +127,10 @@ def controllers(results, left, right):
 def hidden_terminals(results, left, right):
     updates = results.transfers.query("purpose == 'update' and outcome == 'delivered'")
     runs = results.runs.assign(round_s=results.runs.time_s / results.runs.rounds)
+    updates = updates.assign(attempts=updates.attempts / np.ceil(updates.size_bytes / 1448))
     attempts = updates.groupby(["case", "network.rts_cts", "repetition"], sort=False).attempts.mean().reset_index()
     bars(left, runs, "round_s", ["case", "network.rts_cts"], "Seconds per round")
-    bars(right, attempts, "attempts", ["case", "network.rts_cts"], "Attempts per update of 16 packets")
+    bars(right, attempts, "attempts", ["case", "network.rts_cts"], "Attempts per packet")
 
 
 def office(results, left, right):
