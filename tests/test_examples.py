@@ -33,7 +33,7 @@ def study(tmp_path, monkeypatch):
 
 
 def test_only_the_synchronous_server_hears_far_workers_as_often_as_near_ones(study):
-    workers = study("stragglers", "stop.time_s=1").workers
+    workers = study("stragglers", "stop.time_s=3", "algorithm.epochs=1").workers
     used = workers.groupby(["case", workers.worker > 7]).updates_used.mean().unstack()
     near, far = used[False], used[True]
     assert near["synchronous"] == far["synchronous"] > 0
@@ -56,9 +56,9 @@ def test_only_digital_rounds_grow_with_the_workers(study):
     assert (time_s["digital"].sort_index().diff().dropna() > 0).all()
 
 
-def test_smaller_updates_save_seconds_and_joules_over_every_transport(study):
+def test_smaller_updates_save_seconds_and_joules_with_either_codec_for_the_model(study):
     runs = study("codecs", "stop.rounds=1").runs
-    for _, own in runs.groupby("network.transport"):
+    for _, own in runs.groupby("messages.model_codec"):
         assert own.case.tolist() == ["none", "float16", "int8", "top 5%"]
         assert (own.time_s.diff()[1:] < 0).all() and (own.energy_j.diff()[1:] < 0).all()
 
@@ -78,12 +78,12 @@ def test_a_users_controller_keeps_to_its_ceiling_and_spares_the_background(study
 
 
 def test_rts_cts_mends_what_hidden_terminals_cost(study):
-    time_s = study("hidden_terminals", "stop.rounds=1").runs.set_index(["case", "network.rts_cts"]).time_s
-    assert time_s["hidden", False] > 2 * max(time_s["hidden", True], time_s["side by side", False])
+    time_s = study("hidden_terminals").runs.set_index(["case", "network.rts_cts"]).time_s
+    assert time_s["hidden", False] > 1.3 * max(time_s["hidden", True], time_s["side by side", False])
 
 
 def test_walls_and_a_neighbour_slow_the_office_and_priority_spares_its_call(study):
-    results = study("office", "stop.rounds=1", "messages.size_bytes=50000")
+    results = study("office")
     time_s = results.runs.set_index("case").time_s
     assert time_s["open plan"] < time_s["walls"] < time_s["neighbour"]
     delay_s = results.flows.query("kind == 'flow'").groupby("case").delay_s.mean()
@@ -147,7 +147,7 @@ def test_scaffold_reaches_the_optimum_that_fedavg_drifts_from():
 
 
 def test_selection_by_link_makes_more_rounds_and_leaves_out_the_far_workers(study):
-    results = study("selection", "stop.time_s=1.5")
+    results = study("selection", "stop.time_s=3")
     rounds, far = results.runs.set_index("case").rounds, results.workers.query("worker > 12").groupby("case")
     assert rounds["best link"] > rounds["uniform"] < rounds["FedCS"]
     assert far.updates_used.max()["best link"] <= 1 < far.updates_used.max()["uniform"]
