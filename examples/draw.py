@@ -107,6 +107,9 @@ def codecs(results, left, right):
     print(runs.groupby(["case", "model's codec"], sort=False).rounds.mean().unstack(), end="\n\n")
     bars(left, runs, "time_s", ["case", "model's codec"], "Seconds to 90% accuracy")
     bars(right, runs, "energy_j", ["case", "model's codec"], "Joules, all workers")
+    for axes in (left, right):
+        axes.margins(y=0.35)
+        axes.legend(title="The model's codec", ncols=2, loc="upper center")
 
 
 def serverless(results, left, right):
