@@ -92,7 +92,8 @@ class Diagnosis:
     def notes(self) -> Iterator[str]:
         findings = list(self._of_links())
         # A link that does not work makes its messages wait too, which then needs no other explanation.
-        broken = {frozenset(f.pair) for f in findings if f.title in (_OUT_OF_REACH, _TOO_FAST, _UNASSOCIATED)}
+        breaks = (_OUT_OF_REACH, _TOO_FAST, _UNASSOCIATED, _COLLISIONS)
+        broken = {frozenset(f.pair) for f in findings if f.title in breaks}
         findings += self._of_waits({pair: r for pair, r in self.routes.items() if frozenset(pair) not in broken})
         by_title = collections.defaultdict(list)
         for finding in findings:
@@ -200,7 +201,7 @@ class Diagnosis:
                 f"its persistence ended at {chance:.3g}, which is high for {len(self.persistences)} workers, and "
                 f"{link.failures}. Have the controller keep it under {0.2 / len(self.persistences):.2g}."
             )
-            yield _Finding("Collisions", link.pair, link.failed, text)
+            yield _Finding(_COLLISIONS, link.pair, link.failed, text)
         if wifi.has_geometry and (hidden := self._count_hidden(link.pair, budget.need_db(rate_bps), senders)):
             remedy = "Move them closer together" if wifi.rts_cts else "Set network.rts_cts = true"
             text = f"{hidden} of the other senders cannot be heard, and {link.failures}. {remedy}."
@@ -296,6 +297,7 @@ def _mbps(rate_bps: float) -> str:
 
 _OUT_OF_REACH = "Out of reach"
 _TOO_FAST = "Too weak for this rate"
+_COLLISIONS = "Collisions"
 _UNASSOCIATED = "Never associated"
 _WITHOUT_TCP = 'Set network.transport = "udp" to see the time without TCP.'
 _MINSTREL = (
