@@ -35,6 +35,7 @@ def plot_traffic(every: Sequence[Axes], traffic: pd.DataFrame, colour: str) -> N
     rate, delay = every
     rate.plot(traffic["time_s"], traffic["delivered_bps"] / 1e6, color=colour)
     delay.plot(traffic["time_s"], traffic["delay_s"] * 1e3, ".", color=colour, markersize=4)
+    delay.set_xlim(rate.get_xlim())
     for axes, label in ((rate, "delivered (Mb/s)"), (delay, "mean delay of a packet (ms)")):
         axes.set(xlabel="time (s)", ylabel=label)
         fit_to_lines(axes, from_zero=True)

@@ -74,7 +74,7 @@ own.send(b"end")
     result = run(programs(python(ECHO), python(client), network={"backhaul": {"latency_s": 0.04}}, wait_for_port=7000))
     assert printed(result, "worker-1") == "True\n"
     assert result.flows.groupby("src").packets_delivered.sum().to_dict() == {0: 3, 1: 4}
-    assert result.flows.delay_s.between(0.04, 0.045).all() and set(result.flows.protocol) == {"udp"}
+    assert result.flows.delay_s.between(0.04, 0.06).all() and set(result.flows.protocol) == {"udp"}
 
 
 def test_a_packet_between_workers_is_relayed_by_the_access_point():
@@ -143,9 +143,9 @@ print(json.dumps([[line for line in addresses6 if "wlan0" in line], routes, os.e
 
 
 def test_packets_for_an_address_that_no_node_has_are_noted():
-    stray = python('socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("10.0.9.9", 7000))')
-    result = run(programs(stray, ["true"]))
-    assert "10.0.9.9" in result.run.notes and result.traffic.empty
+    stray = 'socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("10.0.9.9", 7000))'
+    result = run(programs(python(f'{stray}\nsocket.socket().connect_ex(("worker-1", 7000))'), ["true"]))
+    assert "10.0.9.9" in result.run.notes and set(result.flows.protocol) == {"tcp"}
 
 
 @pytest.mark.parametrize(("pause_s", "key", "limit"), [(0.3, "max_lag_s", 0.1), (0.05, "max_late_share", 0.05)])

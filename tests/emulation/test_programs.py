@@ -74,7 +74,7 @@ def test_a_program_that_cannot_start_is_named(program, cause):
         run(programs(WAITING, [program]))
 
 
-def test_workers_that_wait_for_a_port_in_vain_are_noted():
+def test_a_time_limit_ends_programs_that_would_wait_for_ever():
     result = run(programs(WAITING, ["true", "{server}:7000"], stop={"time_s": 0.3}))
     assert (result.run.stop_reason, result.run.time_s) == ("time", 0.3)
     assert pd.isna(result.run.exit_status) and result.workers.exit_status.isna().all()

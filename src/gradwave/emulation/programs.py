@@ -61,6 +61,7 @@ class Programs:
             "PYTHONUNBUFFERED": "1",
             "GRADWAVE_SEED": str(seeds.integer("programs") % 2**31),
         }
+        self._has_news = False
         self._started: set[int] = set()
         self._statuses: dict[int, int] = {}
         self.learners: dict[str | None, Learner] = {None: Reported([0] * settings.workers.count)}
@@ -79,7 +80,7 @@ class Programs:
             self._relay = open_relay(self._namespaces, self._watched.fileno(), mtu_bytes, self._own.max_lag_s)
             try:
                 network.advance(0)  # Stations associate before the clock starts.
-                network.pace(pacer := Pacer(self._relay, self._own, self._wifi, server.wake))
+                network.pace(pacer := Pacer(self._relay, self._own, self._wifi, lambda: self._wake(server)))
                 runtime.run()
                 self._relay.sample()
                 server.summarize(**pacer.columns())
@@ -110,7 +111,9 @@ class Programs:
             if to_ns(node.now_s) >= to_ns(intervals * interval_s):
                 intervals += 1
                 active_s = node.now_s if self._relay.sample() else active_s
-            for sender, report in self._read_news():
+            # At a deadline the cell may be behind the clock, and what the programs did since would be dated too early.
+            has_news, self._has_news = self._has_news, False
+            for sender, report in self._read_news() if has_news else ():
                 columns = parse_report(report, _key(sender))
                 scored = columns.keys() & {"loss", "accuracy"}
                 further = {name: value for name, value in columns.items() if name not in scored}
@@ -128,6 +131,10 @@ class Programs:
 
     def worker(self, node: Node) -> Process:
         yield from ()
+
+    def _wake(self, server: Node) -> None:
+        self._has_news = True
+        server.wake()
 
     def _command(self, node: int) -> list[str]:
         values = {"server": address_of(SERVER), "node": node, "workers": len(self._nodes) - 1}
