@@ -79,7 +79,7 @@ def drawn(seed: int) -> tuple[str, Cell]:
     def round_cost_s(size_bytes: float) -> float:
         """Roughly, on the lean PHY. A packet costs the same in any cell, and a frame more with each listener."""
         packets = 2 * workers * math.ceil(size_bytes / 1448)
-        rate_bps = network.get("rate_bps", rates_bps[1 if kind == "hidden" else -2])
+        rate_bps: float = network.get("rate_bps", rates_bps[1 if kind == "hidden" else -2])
         frames = 2 * workers + packets / (min(64, max(1, rate_bps / 3e6)) if aggregates else 1)
         frames *= (2 if network["transport"] == "tcp" else 1) * (2 if kind in ("hidden", "fading") else 1)
         frames += background * (packets * 24_000 / rate_bps + frames * 3e-4)
