@@ -147,7 +147,7 @@ def test_scaffold_reaches_the_optimum_that_fedavg_drifts_from():
 
 
 def test_selection_by_link_makes_more_rounds_and_leaves_out_the_far_workers(study):
-    results = study("selection", "stop.time_s=3")
+    results = study("selection", "stop.time_s=6")
     rounds, far = results.runs.set_index("case").rounds, results.workers.query("worker > 12").groupby("case")
     assert rounds["best link"] > rounds["uniform"] < rounds["FedCS"]
     assert far.updates_used.max()["best link"] <= 1 < far.updates_used.max()["uniform"]
