@@ -29,7 +29,7 @@ def group_notes(texts: Iterable[tuple[Owner, object]]) -> list[tuple[str, list[O
         texts: For each run, its owner, such as its point, and its `notes`.
 
     >>> group_notes([(0, "Late: worker 1, by 2 s."), (1, "Late: workers 3-6, 9, by 0.5 s."), (2, None)])
-    [('Late: worker 1, by 2 s. (In the other runs, the figures differ.)', [0, 1])]
+    [('Late: worker 1, by 2 s. (Figures of one run.)', [0, 1])]
     """
     kinds: dict[str, list[tuple[str, Owner]]] = {}
     for owner, text in texts:
@@ -38,5 +38,5 @@ def group_notes(texts: Iterable[tuple[Owner, object]]) -> list[tuple[str, list[O
     groups = []
     for left in sorted(kinds.values(), key=lambda left: (_rank(left[0][0]), -len(left))):
         varies = len({note for note, _ in left}) > 1
-        groups.append((left[0][0] + " (In the other runs, the figures differ.)" * varies, [owner for _, owner in left]))
+        groups.append((left[0][0] + " (Figures of one run.)" * varies, [owner for _, owner in left]))
     return groups
