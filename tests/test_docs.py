@@ -16,7 +16,7 @@ from gradwave.commands.program import run_program
 from gradwave.experiment.points import read_experiment
 from support import ROOT, public_names
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\nSaved as `(\S+)`)?", re.DOTALL | re.MULTILINE)
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -81,7 +81,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme] == ["index.md"]
+    assert [page.name for page in PAGES[2:] if str(page.relative_to(ROOT)) not in readme] == ["index.md"]
 
 
 def test_the_settings_page_is_what_the_schema_gives():
