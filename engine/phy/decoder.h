@@ -251,7 +251,7 @@ class Decoder
             interferenceW = std::max(0.0, interferenceW + change.sign * change.ppdu->PowerW(listener));
             if (change.sign > 0 && atNs > SENSING_NS && atNs < mode.preambleNs)
             {
-                const Mode& header = m_phy.header;
+                const Mode& header = m_phy.Header(mode);
                 headerHazard = header.Hazard(snr(header, interferenceW), (mode.preambleNs - atNs) / header.nsPerByte);
             }
         }

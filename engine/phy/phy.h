@@ -23,7 +23,6 @@ class Phy
           fewestAntennas(std::ranges::min(nodes, {}, &Radio::streams).streams),
           basicModes(BasicModes(common)),
           lowest(basicModes.front()),
-          header(common.standard == Standard::B ? lowest : common.Ofdm().front()),
           broadcast(common.IsHt() || !common.rateBps ? lowest
                                                      : std::ranges::min(nodes, {}, &Radio::rateBps).ConstantMode())
     {
@@ -38,6 +37,13 @@ class Phy
                    ? found->second
                    : m_modes.emplace_back(radio, radio.rateBps ? std::vector{radio.ConstantMode()} : radio.Modes())
                          .second;
+    }
+
+    // A frame's preamble is as robust as this mode. At 2.4 GHz, a cell has frames of both kinds.
+    const Mode& Header(const Mode& mode) const
+    {
+        const Mode& dsss = DsssModes().front();
+        return mode.preambleNs == dsss.preambleNs ? dsss : common.Ofdm().front();
     }
 
     // From the end of a frame, until its sender knows that no response is coming.
@@ -69,7 +75,6 @@ class Phy
     const int fewestAntennas;
     const std::vector<Mode> basicModes;
     const Mode lowest; // Of beacons and other management frames.
-    const Mode header; // A preamble is as robust as this mode.
     const Mode broadcast;
 
   private:
