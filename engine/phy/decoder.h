@@ -28,6 +28,16 @@ struct Ppdu
         return node == sender ? 0 : powersW[node];
     }
 
+    double Bytes() const
+    {
+        double bytes = 0;
+        for (const Subframes& alike : subframes)
+        {
+            bytes += alike.count * alike.bytes;
+        }
+        return bytes;
+    }
+
     int64_t ArrivalNs(int node) const
     {
         return sensedAtNs + delaysNs[node];
@@ -158,9 +168,11 @@ class Decoder
         }
         double atNs = mode.preambleNs;
         const Stretch* stretch = m_stretches.data();
+        // As in ns-3, the MPDUs fill the frame to its end, so that interference in its padding counts too.
+        const double nsPerByte = (ppdu.endNs - ppdu.startNs - atNs) / ppdu.Bytes();
         for (const Ppdu::Subframes& alike : ppdu.subframes)
         {
-            const double mpduNs = alike.bytes * mode.nsPerByte;
+            const double mpduNs = alike.bytes * nsPerByte;
             for (int left = alike.count; left > 0 && (whole || !reception.any);)
             {
                 while (stretch->endNs <= atNs)
@@ -216,11 +228,7 @@ class Decoder
         {
             starts += change.sign > 0 && change.timeNs <= ppdu.startNs + SENSING_NS;
         }
-        double bytes = -ppdu.subframes.back().bytes;
-        for (const Ppdu::Subframes& alike : ppdu.subframes)
-        {
-            bytes += alike.count * alike.bytes;
-        }
+        const double bytes = ppdu.Bytes() - ppdu.subframes.back().bytes;
         const double lastNs = ppdu.startNs + ppdu.mode->preambleNs + bytes * ppdu.mode->nsPerByte;
         const bool allEnd = std::ranges::count(m_changes, -1, &Change::sign) * 2 == std::ssize(m_changes);
         m_collision = starts == m_changes.size() ? Collision::THROUGHOUT
