@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+import gradwave
 from gradwave.commands.validate import report
 from gradwave.experiment.points import read_experiment
 from gradwave.harness.support.errors import GradwaveError, InputError
@@ -99,3 +100,13 @@ def test_every_check_passes(size):
     print(ended.stdout)
     assert ended.returncode == 0, ended.stderr
     assert {"pass", "shown"} <= {row["verdict"] for row in json.loads(ended.stdout)}
+
+
+def test_hidden_workers_do_not_fall_to_the_lowest_rate_more_often_than_on_ns3():
+    """They did when a frame survived interference in its padding, and reported that low SNR to rate control."""
+    _, cell = drawn(2053)
+    fast, ns3 = (
+        gradwave.run(cell.experiment(runs, engine=engine), progress=False).runs["time_s"].mean()
+        for engine, runs in (("fast", 30), ("ns3", 3))
+    )
+    assert fast == pytest.approx(ns3, rel=0.2)
