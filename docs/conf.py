@@ -65,11 +65,14 @@ def _complete(app: Sphinx, name: str, source: list[str]) -> None:
     elif name == "reference/python":
         source[0] += _python_reference()
 
-    def without_folder_link(link: re.Match[str]) -> str:
+    def for_the_site(link: re.Match[str]) -> str:
         """A link to a file of the repository becomes a download. A folder cannot, so its name is only shown."""
-        return link[1] if ((ROOT / "docs" / name).parent / link[2]).is_dir() else link[0]
+        target = ((ROOT / "docs" / name).parent / link[2]).resolve()
+        if target.suffix == ".md" and not target.is_relative_to(ROOT / "docs"):  # MyST would take it for a page.
+            return f"{{download}}`{link[1]} <{link[2]}>`"
+        return link[1] if target.is_dir() else link[0]
 
-    source[0] = re.sub(r"\[([^\]]+)\]\((\.\./[^)]+)\)", without_folder_link, source[0])
+    source[0] = re.sub(r"\[([^\]]+)\]\((\.\./[^)]+)\)", for_the_site, source[0])
 
 
 def setup(app: Sphinx) -> None:
