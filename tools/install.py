@@ -23,7 +23,12 @@ ROOT = Path(__file__).resolve().parent.parent
 HAS_CPPYY = sys.platform == "linux" and platform.machine() == "x86_64" and sys.version_info < (3, 14)
 """As pyproject.toml says."""
 PROGRESS_INTERVAL_S = 20
-IN_PLACE = ("--no-build-isolation", "--config-settings=wheel.cmake=false", "--editable")
+IN_PLACE = (
+    "--no-build-isolation",
+    "--config-settings=wheel.cmake=false",
+    "--config-settings=editable.mode=inplace",
+    "--editable",
+)
 """The environment only points to the checkout, where `make engine` keeps the engine."""
 
 

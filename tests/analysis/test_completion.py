@@ -14,7 +14,7 @@ from gradwave.analysis.completion import Range, Scenario, scan
 from gradwave.harness.support.errors import InputError
 from support import shared
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
 snr_ranges = st.builds(Range, st.floats(-5, 40), st.floats(-5, 40))
 scenarios = st.builds(

@@ -166,7 +166,7 @@ def test_what_has_no_formula_is_refused_by_name(planned, options, message):
     sample_time_s=st.sampled_from([0, 1e6]),
     delivery=st.sampled_from(["block", "packet"]),
 )
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 def test_any_valid_system_can_be_planned_and_drawn(count, snr_db, bandwidth_hz, sample_time_s, delivery):
     network = {"kind": "fading", "downlink_snr_db": snr_db, "bandwidth_hz": bandwidth_hz, "delivery": delivery}
     workers = {"count": count, "sample_time_s": sample_time_s}

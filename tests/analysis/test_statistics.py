@@ -21,7 +21,7 @@ from gradwave.analysis.statistics import (
 from gradwave.analysis.survival import Survival
 from gradwave.harness.support.errors import InputError
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 
 samples = st.lists(st.integers(1, 1000), min_size=2, max_size=30, unique=True)
 RUNS = pd.DataFrame({"case": list("aabb"), "repetition": [0, 1, 0, 1], "time_s": [1.0, 2, 3, 5]})

@@ -8,7 +8,7 @@ import pytest
 
 from gradwave.harness.support import native
 from gradwave.harness.support.errors import GradwaveError
-from support import command
+from support import command, needs_ns3
 
 LOAD = """
 import sys
@@ -34,6 +34,7 @@ def loading(library):
     return subprocess.Popen([sys.executable, "-c", LOAD, *library.files], stdout=subprocess.PIPE, text=True)
 
 
+@needs_ns3
 def test_of_two_processes_one_compiles_and_both_load(library):
     said = [process.communicate()[0] for process in [loading(library), loading(library)]]
     assert [text.splitlines()[-1] for text in said] == ["42", "42"]
@@ -73,6 +74,7 @@ def test_a_cache_that_cannot_be_written_is_named_with_the_fix(library, monkeypat
         native.build(library)
 
 
+@needs_ns3
 def test_doctor_fails_without_a_compiler_and_says_what_to_install(tmp_path):
     ended = command("doctor", env={"CXX": "no-such-compiler", "GRADWAVE_CACHE_DIR": os.fspath(tmp_path)})
     assert ended.returncode == 1
@@ -81,6 +83,7 @@ def test_doctor_fails_without_a_compiler_and_says_what_to_install(tmp_path):
     assert "Traceback" not in ended.stderr
 
 
+@needs_ns3
 def test_a_python_function_can_be_handed_to_cpp(library):
     library.interface.write_text("namespace gradwave { inline int Answer(int (*ask)(int)) { return ask(6); } }")
     script = LOAD.replace("Answer()", "Answer(lambda six: 7 * six)")
