@@ -28,6 +28,13 @@ def is_refused_ns3(text):
     return not HAS_NS3 and str(missing_ns3()) in text
 
 
+def importing_from(site):
+    """The environment in which Python takes gradwave from this folder. An editable install would come first."""
+    finders = "[finder for finder in sys.meta_path if 'ScikitBuild' not in type(finder).__name__]"
+    (site / "sitecustomize.py").write_text(f"import sys\nsys.meta_path[:] = {finders}\n")
+    return {"PYTHONPATH": str(site)}
+
+
 def shared(name):
     """A file or folder of ../shared; skips the test where it is absent."""
     path = SHARED / name

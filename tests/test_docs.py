@@ -27,14 +27,14 @@ def command_lines(code):
 
 
 @pytest.fixture
-def gradwave_command(monkeypatch):
+def gradwave_command(monkeypatch, capfd):
     """In this process, so that a page's commands load torch once between them."""
 
     def run(words):
         monkeypatch.setattr(sys, "argv", words)
         with pytest.raises(SystemExit) as ended:
             run_program()
-        assert not ended.value.code, words
+        assert not ended.value.code, f"{words}: {capfd.readouterr().err}"
 
     return run
 

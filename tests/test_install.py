@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from support import HAS_NS3, ROOT
+from support import HAS_NS3, ROOT, importing_from
 
 SOURCE_FILES = (".py", ".cc", ".h", ".toml", ".html", ".css", ".js", ".typed", ".csv")
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -68,7 +68,7 @@ def test_an_install_outside_the_checkout_is_whole_and_runs_the_demo_on_both_engi
 
     # A user's own module of this name must shadow nothing.
     (tmp_path / "training.py").write_text("raise SystemExit('shadowed')")
-    environment = os.environ | {"PYTHONPATH": str(site)}
+    environment = os.environ | importing_from(site)
 
     def python(*arguments):
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)

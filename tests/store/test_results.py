@@ -11,6 +11,7 @@ import torch
 import gradwave
 from gradwave import InputError
 from study_support import assert_same_tables, traffic, training
+from support import HAS_NS3
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +34,7 @@ def test_the_folder_holds_resolved_settings_and_versions(results):
     assert loaded.points[3] == {"case": "=1+1", "workers.count": 3}
     assert (loaded.settings[3]["algorithm"]["learning_rate"], loaded.settings[3]["seed"]) == (0.5, 1)
     assert loaded.versions["torch"].partition("+")[0] == torch.__version__.partition("+")[0]
-    assert loaded.versions["ns3"].startswith("3.44")
+    assert loaded.versions["ns3"].startswith("3.44" if HAS_NS3 else "not installed")
     assert loaded.versions["gradwave"] == gradwave.__version__
 
 

@@ -10,7 +10,7 @@ import pytest
 import gradwave
 from gradwave import GradwaveError, InputError
 from study_support import assert_same_tables, controller, parts, traffic, write
-from support import command
+from support import command, importing_from
 
 
 def test_one_job_and_two_give_the_same_tables():
@@ -63,12 +63,12 @@ def test_an_edit_in_the_middle_of_a_study_stops_it_before_versions_mix(tmp_path)
 def test_an_edit_to_gradwave_is_told_and_then_refused_even_without_the_manifest(tmp_path):
     package = tmp_path / "site" / "gradwave"
     shutil.copytree(Path(gradwave.__file__).parent, package)
-    edit = f"open({str(package / 'harness' / 'clock.py')!r}, 'a').write('#')\nreturn 0.1"
+    edit = f"open({str(package / 'harness' / 'kernel' / 'clock.py')!r}, 'a').write('#')\nreturn 0.1"
     file = write(tmp_path / "a.toml", traffic(loads=[0.2], controller=controller(tmp_path, edit)))
     arguments = "run", file, "--no-plot", "--out", tmp_path / "out"
-    assert "Warning: the software changed" in command(*arguments, env={"PYTHONPATH": str(package.parent)}).stderr
+    assert "Warning: the software changed" in command(*arguments, env=importing_from(package.parent)).stderr
     (tmp_path / "out" / "gradwave.json").unlink()
-    refused = command(*arguments, env={"PYTHONPATH": str(package.parent)})
+    refused = command(*arguments, env=importing_from(package.parent))
     assert refused.returncode == 2
     assert "other software (the digest of gradwave's source was" in refused.stderr
 

@@ -83,7 +83,7 @@ class Programs:
                 network.pace(pacer := Pacer(self._relay, self._own, self._wifi, lambda: self._wake(server)))
                 runtime.run()
                 self._relay.sample()
-                server.summarize(**pacer.columns())
+                server.summarize(None, **pacer.columns())
                 for note in self._notes():
                     server.note(note)
                 tables = tables_of(runtime)

@@ -83,7 +83,7 @@ def drawn(seed: int) -> tuple[str, Cell]:
         frames = 2 * workers + packets / (min(64, max(1, rate_bps / 3e6)) if aggregates else 1)
         frames *= (2 if network["transport"] == "tcp" else 1) * (2 if kind in ("hidden", "fading") else 1)
         frames += background * (packets * 24_000 / rate_bps + frames * 3e-4)
-        return 1e-6 * (40 * packets + frames * (100 + 20 * workers))
+        return float(1e-6 * (40 * packets + frames * (100 + 20 * workers)))
 
     largest_bytes = max(size for size in np.geomspace(KB, 5 * MB) if size == KB or round_cost_s(size) < _EFFORT_S / 3)
     size_bytes = round(KB * (largest_bytes / KB) ** rng.random() if seed % 2 else largest_bytes, -2)

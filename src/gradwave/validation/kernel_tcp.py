@@ -77,7 +77,7 @@ class Cell:
         return rate_bps, results.runs["lag_p99_s"].item()
 
     def simulated(self, repetitions: int = SIMULATED_RUNS, jobs: int = 1) -> Times:
-        experiment = self._experiment() | {
+        experiment: dict[str, Any] = self._experiment() | {
             "algorithm": {"kind": "fedavg"},
             "task": {"train": False, "samples": self.workers},
             "messages": {"size_bytes": self.size_bytes},
