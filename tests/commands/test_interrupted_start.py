@@ -40,6 +40,24 @@ def test_it_ends_with_one_line_and_no_traceback(module, arguments, tmp_path):
     line = [sys.executable, "-c", PROGRAM, module, *arguments.split()]
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=100)
     assert done.returncode == 1
-    (said,) = (line for line in done.stderr.splitlines() if not line.startswith("[1/"))  # Its first stage may begin.
-    assert "Interrupted." in said
+    assert "Traceback" not in done.stderr
+    assert "Interrupted." in done.stderr.splitlines()[-1]  # Its work may have begun, and printed its progress.
     assert not (tmp_path / "kept/report").exists()
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "type('Late', (), {'__del__': lambda self: signal.raise_signal(signal.SIGINT)})(); time.sleep(30)",
+        "try: signal.raise_signal(signal.SIGINT)\n    except KeyboardInterrupt: raise ValueError",
+    ],
+    ids=["in a finalizer", "wrapped in another error"],
+)
+def test_an_interruption_is_not_lost_or_disguised(work):
+    script = (
+        "import signal, time\nfrom gradwave.commands import cli, program\n"
+        f"signal.signal(signal.SIGINT, signal.default_int_handler)\ndef work():\n    {work}\n"
+        "program.run_program = work\ncli.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=100)
+    assert (done.returncode, done.stderr) == (1, "Interrupted.\n")

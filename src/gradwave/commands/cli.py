@@ -26,6 +26,16 @@ class _Interruption:
             frame = frame.f_back
         if not frame or self.count > _MOST_RETRIES:
             raise KeyboardInterrupt
+        self._retry()
+
+    def on_unraisable(self, ignored: "sys.UnraisableHookArgs") -> None:
+        """An interruption that lands in a finalizer would be printed and lost, so it is raised again later."""
+        if ignored.exc_type is KeyboardInterrupt:
+            self._retry()
+        else:
+            sys.__unraisablehook__(ignored)
+
+    def _retry(self) -> None:
         signal.signal(signal.SIGALRM, self)
         signal.setitimer(signal.ITIMER_REAL, _RETRY_S)
 
@@ -36,6 +46,7 @@ def main() -> None:
         signal.signal(signal.SIGTERM, interruption)  # A scheduler's polite stop cleans up as Ctrl-C does.
         if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
             signal.signal(signal.SIGINT, interruption)
+        sys.unraisablehook = interruption.on_unraisable
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)  # The interpreter would search them all once more as it ends.
         from gradwave.commands.program import run_program
@@ -45,6 +56,10 @@ def main() -> None:
         sys.exit("Interrupted.")
     except SystemExit as ended:
         if interruption.count and ended.code == 128 + signal.SIGINT:  # How typer passes it on.
+            sys.exit("Interrupted.")
+        raise
+    except Exception:
+        if interruption.count:  # A library's compiled code has wrapped it in an error of its own.
             sys.exit("Interrupted.")
         raise
     finally:
