@@ -51,7 +51,10 @@ class AirtimeQueue final : public Queue
         }
         Station& station = *m_turn;
         station.queue.Dequeue({std::min(most.packets, m_left.packets), m_left.bytes, OVERHEAD_BYTES}, run, nowNs);
-        m_stationsInMac += station.heldPackets == 0;
+        if (station.heldPackets == 0)
+        {
+            m_inMac.push_back(&station);
+        }
         station.heldPackets += run.packets;
         station.heldBytes += AirBytes(run);
         m_left.packets -= run.packets;
@@ -117,10 +120,17 @@ class AirtimeQueue final : public Queue
     {
         Station& station = StationOf(run.dst);
         station.heldBytes -= AirBytes(run);
-        m_stationsInMac -= (station.heldPackets -= run.packets) == 0;
         // A station that does not answer may have used no airtime for data, yet it has held the MAC up.
         station.airtimeNs += failed ? nowNs - station.servedNs : 0;
         station.servedNs = nowNs;
+        if ((station.heldPackets -= run.packets) == 0)
+        {
+            std::erase(m_inMac, &station);
+            if (station.scheduled && m_turn != &station)
+            {
+                Wait(station);
+            }
+        }
         if (failed && m_turn == &station)
         {
             EndTurn();
@@ -153,12 +163,20 @@ class AirtimeQueue final : public Queue
         int64_t heldBytes = 0;
         int64_t servedNs = 0; // Since when the MAC has been at work on those.
         int64_t activeNs = INT64_MIN;
+        int64_t order = 0; // In which it came to wait for a turn.
         bool scheduled = false;
     };
 
     struct Place
     {
-        // The heap has the greatest on top.
+        explicit Place(Station& of)
+            : committedNs(of.CommittedNs()),
+              order(of.order),
+              station(&of)
+        {
+        }
+
+        // Whether it comes after the other. The heap has the greatest on top.
         bool operator<(const Place& other) const
         {
             return std::tie(committedNs, order) > std::tie(other.committedNs, other.order);
@@ -198,11 +216,20 @@ class AirtimeQueue final : public Queue
 
     void Schedule(Station& station)
     {
-        m_waiting.push_back({station.CommittedNs(), m_order++, &station});
+        station.order = m_order++;
+        if (station.heldPackets == 0)
+        {
+            Wait(station);
+        }
+    }
+
+    void Wait(Station& station)
+    {
+        m_waiting.emplace_back(station);
         std::push_heap(m_waiting.begin(), m_waiting.end());
     }
 
-    void Unschedule()
+    void PopWaiting()
     {
         std::pop_heap(m_waiting.begin(), m_waiting.end());
         m_waiting.pop_back();
@@ -211,18 +238,30 @@ class AirtimeQueue final : public Queue
     // The station that has had the least, or null.
     Station* Neediest()
     {
+        Station* neediest = NeediestWaiting();
+        for (Station* station : m_inMac)
+        {
+            station->scheduled &= !station->queue.Empty();
+            neediest = station->scheduled && (!neediest || Place(*neediest) < Place(*station)) ? station : neediest;
+        }
+        return neediest;
+    }
+
+    // Their airtime only grows, so a place that is out of date is too near the top, and is mended there.
+    Station* NeediestWaiting()
+    {
         while (!m_waiting.empty())
         {
             Station& station = *m_waiting.front().station;
             if (station.queue.Empty())
             {
-                Unschedule();
+                PopWaiting();
                 station.scheduled = false;
             }
-            else if (m_waiting.size() > 1 && station.CommittedNs() > m_waiting.front().committedNs)
+            else if (m_waiting.size() > 1 && station.airtimeNs > m_waiting.front().committedNs)
             {
-                Unschedule();
-                Schedule(station);
+                PopWaiting();
+                Wait(station);
             }
             else
             {
@@ -235,7 +274,7 @@ class AirtimeQueue final : public Queue
     bool BeginTurn(int64_t nowNs)
     {
         Station* station = Neediest();
-        if (!station || (station->heldPackets == 0 && m_stationsInMac >= 2 * m_capacity.receivers))
+        if (!station || (station->heldPackets == 0 && std::ssize(m_inMac) >= 2 * m_capacity.receivers))
         {
             return false;
         }
@@ -247,12 +286,15 @@ class AirtimeQueue final : public Queue
             return false;
         }
         // Under OFDMA, several stations share the frame.
-        if (const int64_t sharing = std::min<int64_t>(m_capacity.receivers, m_waiting.size() + m_stationsInMac);
+        if (const int64_t sharing = std::min<int64_t>(m_capacity.receivers, m_waiting.size() + m_inMac.size());
             sharing > 1)
         {
             m_left = {std::max<int64_t>(1, m_left.packets / sharing), m_left.bytes / sharing};
         }
-        Unschedule();
+        if (station->heldPackets == 0)
+        {
+            PopWaiting();
+        }
         m_turn = station;
         m_levelNs = std::max(m_levelNs, station->airtimeNs);
         station->activeNs = nowNs;
@@ -275,12 +317,12 @@ class AirtimeQueue final : public Queue
     std::unordered_map<int, Station> m_stations;
     Station* m_last = nullptr;
     int m_lastNode = 0;
-    std::vector<Place> m_waiting;
+    std::vector<Place> m_waiting;  // A heap of those with packets here, and none in the MAC.
+    std::vector<Station*> m_inMac; // These few are compared afresh, since what they are committed can also fall.
     int64_t m_order = 0;
     int64_t m_levelNs = 0; // The airtime that the stations with packets waiting have all had.
     Station* m_turn = nullptr;
     Portion m_left{0}; // Of that turn.
-    int m_stationsInMac = 0;
     int m_largestBytes = 0;
 };
 

@@ -150,6 +150,24 @@ TEST_CASE("queues: stations get equal airtime, whatever their rates")
     CHECK(airS[2] == Approx(airS[0]).epsilon(0.01));
 }
 
+TEST_CASE("queues: packets that come while a station's aggregate is on the air do not cost it its place")
+{
+    PacketRuns dropped;
+    AirtimeQueue queue({64, 1'000'000}, dropped);
+    for (int station = 0; station < 4; ++station)
+    {
+        queue.SetRate(station, 1544 * 8e4); // 0.1 ms a packet.
+        queue.ChargeSending(station, station ? 3 * MS : 0);
+        queue.Enqueue(Blocking(Packets(station, 20, 1500, station)), false, 0);
+    }
+    const std::deque<PacketRun> held = Drain(queue);
+    REQUIRE(held.front().dst == 0);
+    queue.ChargeSending(0, 2 * MS);
+    queue.Enqueue(Blocking(Packets(0, 20, 1500, 0)), false, 0);
+    queue.Complete(held.front(), false, 0);
+    CHECK(Drain(queue).front().dst == 0); // It has had 2 ms, and the others 3.
+}
+
 TEST_CASE("queues: the MAC gets 12 ms of a lone station, and 5 ms each of two among many")
 {
     for (const int stations : {1, 10})
