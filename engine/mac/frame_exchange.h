@@ -26,7 +26,8 @@ class FrameExchanges
           m_access(access),
           m_rates(rates),
           m_queues(queues),
-          m_exchanges(phy.radios.size())
+          m_exchanges(phy.radios.size()),
+          m_draws(settings.seed, UINT32_MAX - 1)
     {
         for (int node = 0; node < std::ssize(m_exchanges); ++node)
         {
@@ -94,6 +95,10 @@ class FrameExchanges
                 edcaf->Fail(m_settings.retryLimit);
                 m_access.Release(*edcaf, true, NowNs());
             }
+        }
+        if (m_starting.size() > 1) // Of frames that are equally strong, listeners lock on to the first.
+        {
+            std::swap(m_starting.front(), m_starting[m_draws.Integer(m_starting.size() - 1)]);
         }
         m_medium.Begin(m_starting, NowNs());
         m_access.Disturb();
@@ -547,6 +552,7 @@ class FrameExchanges
     const RateControl& m_rates;
     TxQueues& m_queues;
     std::vector<Exchange> m_exchanges; // One for each node.
+    Draws m_draws;
     std::vector<Ppdu*> m_starting;
 };
 

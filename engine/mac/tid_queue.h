@@ -311,16 +311,19 @@ class TidQueue
         }
         const int64_t amsduRoom = std::min<int64_t>(limits.amsduBytes, ampdu.Room() - limits.macBytes);
         const int each = std::max<int64_t>(1, Subframes(msduBytes, amsduRoom));
-        if (run.packets < each && m_fresh.size() > 1)
+        const int subframeBytes = AMSDU_HEADER_BYTES + msduBytes;
+        // The run's last A-MSDU may have room for a shorter packet, such as a message's last.
+        const bool topsUp = m_fresh.size() > 1 && Subframes(LLC_BYTES + m_fresh[1].run.MsduBytes(),
+                                                            amsduRoom - each * Padded(subframeBytes)) > 0;
+        if (run.packets < each + topsUp && m_fresh.size() > 1)
         {
             LoadMixed(ampdu, amsduRoom);
             return true;
         }
         const int packets = std::min<int64_t>(each, run.packets);
-        const int subframeBytes = AMSDU_HEADER_BYTES + msduBytes;
         const int mpduBytes =
             limits.macBytes + (packets == 1 ? msduBytes : (packets - 1) * Padded(subframeBytes) + subframeBytes);
-        const int64_t count = std::min({most, run.packets / packets, ampdu.Fitting(mpduBytes)});
+        const int64_t count = std::min({most, (run.packets - topsUp) / packets, ampdu.Fitting(mpduBytes)});
         MpduRun& mpdus = Number(count * packets, count);
         mpdus.mpduBytes = mpduBytes;
         mpdus.bytesPerPacket = static_cast<double>(mpdus.SubframeBytes()) / packets;

@@ -264,8 +264,22 @@ class Decoder
             }
         }
         m_stretches.push_back({INFINITY, snr(mode, interferenceW - overlookedW)});
-        m_finalSnr = snr(mode, interferenceW);
+        m_finalSnr = snr(mode, interferenceW - JustEndedW(ppdu, listener));
         return Survivors(1, headerHazard) == 0;
+    }
+
+    // Of the frames that end together with this one, the power of those whose end reaches the listener first.
+    double JustEndedW(const Ppdu& ppdu, int listener) const
+    {
+        double endedW = 0;
+        for (const Change& change : m_changes)
+        {
+            const Ppdu& other = *change.ppdu;
+            const bool first = other.endNs == ppdu.endNs && other.startNs == ppdu.startNs &&
+                               other.ArrivalNs(listener) < ppdu.ArrivalNs(listener);
+            endedW += first ? other.PowerW(listener) : 0;
+        }
+        return endedW;
     }
 
     // Mode::Hazard, remembered: among nodes that stand still, the same few SNRs come again and again.

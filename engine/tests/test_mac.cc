@@ -248,6 +248,15 @@ TEST_CASE("an A-MSDU holds as many packets as fit, with 14 bytes before each")
         host.Run(radio);
         CHECK(host.sent[1].packets == 64);
     }
+    SUBCASE("a short packet fills what long ones leave")
+    {
+        radio.amsduBytes = 3839;
+        host.Add(2, 1500);
+        host.Add(1, 400);
+        host.Run(radio);
+        REQUIRE(host.sent.size() == 1);
+        CHECK(host.sent[0].airNs == (36 + 4 * 18) * US); // 4 + 30 + 1,524 + 1,524 + 422 bytes. Two MPDUs would take 19.
+    }
     SUBCASE("of several sizes")
     {
         for (const int bytes : {1000, 1001, 970})

@@ -114,3 +114,19 @@ def test_hidden_workers_do_not_fall_to_the_lowest_rate_more_often_than_on_ns3():
         for engine, runs in (("fast", 30), ("ns3", 3))
     )
     assert fast == pytest.approx(ns3, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(3009, id="a message's short last packet shares an A-MSDU"),
+        pytest.param(3061, id="a rival that has just ended is not in the SNR that rate control gets"),
+    ],
+)
+def test_small_messages_take_as_long_as_on_ns3(seed):
+    _, cell = drawn(seed)
+    fast, ns3 = (
+        gradwave.run(cell.experiment(runs, engine=engine), progress=False).runs["time_s"].mean()
+        for engine, runs in (("fast", 12), ("ns3", 2))
+    )
+    assert fast == pytest.approx(ns3, rel=0.02)
