@@ -112,6 +112,7 @@ struct TrafficSettings
     int packetBytes;   // Of messages.
     Category category; // Of messages.
     TransportKind transport;
+    double slowStartGain; // Of TCP's pacing rate, at the nodes that send by radio.
     QueueKind queue;
     std::optional<Backhaul> backhaul;
     std::vector<double> stationCapsBps; // For each worker; 0 for none.
@@ -125,8 +126,8 @@ struct TrafficSettings
     // The first are the workers' background traffic, one for each worker, even at a rate of zero.
     std::vector<FlowSettings> flows;
 
-    GRADWAVE_RECORD(TrafficSettings, workers, packetBytes, category, transport, queue, backhaul, stationCapsBps, onLoss,
-                    repairLimit, burstS, burstShare, seed, accessPoints, flows)
+    GRADWAVE_RECORD(TrafficSettings, workers, packetBytes, category, transport, slowStartGain, queue, backhaul,
+                    stationCapsBps, onLoss, repairLimit, burstS, burstShare, seed, accessPoints, flows)
 };
 
 // As harness/networks/wifi/geometry.py works it out. Co-located nodes all stand at one point.

@@ -19,6 +19,7 @@ constexpr int MOST_SYNS = 18;
 LinuxTcp::LinuxTcp(IpHost& host, const TrafficSettings& settings)
     : m_host(host),
       m_segmentBytes(settings.packetBytes),
+      m_slowStartGain(settings.slowStartGain),
       m_serverIsWired(settings.backhaul.has_value()),
       m_draws(settings.seed, TCP_TIMER_DRAWS)
 {
@@ -48,12 +49,13 @@ LinuxTcp::Connect(const Transfer& transfer)
     // Linux's timers are coarse, and no two hosts' ticks are in step. Otherwise a crowd would collide for ever.
     constexpr double MOST_LATENESS = 1.0 / 16;
     const bool wired = m_serverIsWired && transfer.src == SERVER;
-    const int shift = wired ? tcp::Sender::WIRED_PACING_SHIFT : tcp::Sender::WIFI_PACING_SHIFT;
+    const auto sender = wired ? tcp::Sender(m_segmentBytes, tcp::Sender::WIRED_PACING_SHIFT)
+                              : tcp::Sender(m_segmentBytes, tcp::Sender::WIFI_PACING_SHIFT, m_slowStartGain);
     Connection connection{.id = m_connections.size(),
                           .forth = m_host.Address(Origin::TCP, transfer.src, transfer.dst),
                           .back = m_host.Address(Origin::TCP, transfer.dst, transfer.src),
                           .stream = MessageStream(m_host),
-                          .sender = tcp::Sender(m_segmentBytes, shift),
+                          .sender = sender,
                           .lateness = MOST_LATENESS * m_draws.Uniform()};
     connection.forth.owner = connection.back.owner = connection.id;
     return *m_connections.emplace_back(std::make_unique<Connection>(std::move(connection)));

@@ -86,6 +86,7 @@ class LinuxTcp final : public Transport
 
     IpHost& m_host;
     const int m_segmentBytes;
+    const double m_slowStartGain;
     const bool m_serverIsWired;
     Draws m_draws;
     std::vector<std::unique_ptr<Connection>> m_connections;

@@ -148,6 +148,12 @@ def test_packets_for_an_address_that_no_node_has_are_noted():
     assert "10.0.9.9" in result.run.notes and set(result.flows.protocol) == {"tcp"}
 
 
+@pytest.mark.parametrize("workers", [19, 20])
+def test_tcp_in_a_crowd_is_noted(workers):
+    result = run(rounds_of(workers, 1000, 2, max_lag_s=5, max_late_share=1))
+    assert ("TCP in a crowd" in (result.run.notes or "")) == (workers == 20)
+
+
 @pytest.mark.parametrize(("pause_s", "key", "limit"), [(0.3, "max_lag_s", 0.1), (0.05, "max_late_share", 0.05)])
 def test_a_run_that_falls_behind_the_clock_fails_with_the_lag(tmp_path, pause_s, key, limit):
     slow = controller(tmp_path, f"__import__('time').sleep({pause_s})\nreturn 0.5")

@@ -6,6 +6,4 @@ from gradwave.validation import kernel_tcp
 def test_rounds_and_uploads_take_as_long_as_over_the_kernels_tcp():
     checks = kernel_tcp.measure(quick=True, jobs=1)
     assert len(checks) == 2 * len(kernel_tcp.CELLS) + 1
-    assert [(check.case, check.error) for check in checks if check.verdict == "miss"] == []
-    shown = [check.error for check in checks if check.verdict == "shown"]
-    assert len(shown) == 3 and all(-0.35 < error < 0.15 for error in shown), "uploads in a crowd have drifted further"
+    assert [(check.case, check.error) for check in checks if check.verdict != "pass"] == []

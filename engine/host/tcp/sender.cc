@@ -14,9 +14,10 @@ constexpr int64_t TIMER_SLACK_NS = 2 * MS;
 
 } // namespace
 
-Sender::Sender(int segmentBytes, int pacingShift)
+Sender::Sender(int segmentBytes, int pacingShift, double slowStartGain)
     : m_segmentBytes(segmentBytes),
-      m_queueNs(1e9 / (1 << pacingShift))
+      m_queueNs(1e9 / (1 << pacingShift)),
+      m_slowStartGain(slowStartGain)
 {
 }
 
@@ -297,7 +298,7 @@ Sender::KeepThreshold()
 void
 Sender::UpdateRates()
 {
-    const double gain = m_window.size < m_window.threshold / 2 ? 2 : 1.2;
+    const double gain = m_window.size < m_window.threshold / 2 ? m_slowStartGain : 1.2;
     m_pacingBytesPerNs = gain * m_segmentBytes * std::max(m_window.size, m_board.Outstanding()) / m_trip.SmoothedNs();
     const int64_t nearnessBytes = LONGEST_BATCH_BYTES >> std::min<int64_t>(m_board.LeastTripNs() / 512'000, 32);
     const double batchBytes = std::min<double>(m_pacingBytesPerNs * m_queueNs + nearnessBytes, LONGEST_BATCH_BYTES);

@@ -19,6 +19,8 @@ class Sender
     // The host's queues hold the pacing rate's bytes for a second over two to this power.
     static constexpr int WIFI_PACING_SHIFT = 7;
     static constexpr int WIRED_PACING_SHIFT = 10;
+    // In slow start, the pacing rate is the window's rate times this (tcp_pacing_ss_ratio).
+    static constexpr double SLOW_START_GAIN = 2;
     static constexpr int64_t LARGEST_BUFFER_BYTES = 4 << 20;
     // Fifteen timeouts from the shortest (tcp_retries2).
     static constexpr int64_t PATIENCE_NS = 924'600 * MS;
@@ -31,7 +33,7 @@ class Sender
         GIVE_UP
     };
 
-    Sender(int segmentBytes, int pacingShift);
+    Sender(int segmentBytes, int pacingShift, double slowStartGain = SLOW_START_GAIN);
 
     // The handshake took this long.
     void Open(int64_t roundTripNs, int64_t nowNs);
@@ -107,6 +109,7 @@ class Sender
 
     int m_segmentBytes;
     double m_queueNs; // How long the host's queues may take at the pacing rate.
+    double m_slowStartGain;
     Scoreboard m_board;
     RoundTrip m_trip;
     Cubic m_cubic;

@@ -38,6 +38,7 @@ def traffic_settings(
         packet_bytes=wifi.packet_bytes,
         category=cpp.Category[wifi.access_category],
         transport=cpp.Transport[wifi.transport],
+        slow_start_gain=wifi.tcp.pacing_ss_ratio / 100,
         queue=cpp.Queue[wifi.queue],
         **({"backhaul": cpp.Backhaul(rate_bps=wire.rate_bps, latency_ns=to_ns(wire.latency_s))} if wire else {}),
         station_caps_bps=[cap_bps or 0 for cap_bps in wifi.station_caps_bps(settings.workers)],

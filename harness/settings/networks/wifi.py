@@ -277,7 +277,7 @@ class WifiSettings(RadioSettings):
         if "transport" not in given and given & {"on_loss", "repair_limit"}:
             self.transport = "udp"
         if "stack" not in self.tcp.model_fields_set and self.transport == "tcp" and self.tcp_attributes():
-            self.tcp = Tcp(stack="ns3")
+            self.tcp = self.tcp.model_copy(update={"stack": "ns3"})
         if "access_point" not in given and workers + len(self.stations_m) > MAX_ASSOCIATED:
             self.access_point = False
 
@@ -295,6 +295,8 @@ class WifiSettings(RadioSettings):
         elif self.tcp.stack == "linux":
             for name in self.tcp_attributes():
                 raise InputError(f'network.attributes: {name} needs network.tcp.stack = "ns3"; change one of the two')
+        elif self.tcp.changed("pacing_ss_ratio"):
+            raise InputError('network.tcp.pacing_ss_ratio: needs network.tcp.stack = "linux"; change one of the two')
 
     def _check_geometry(self, workers: int) -> None:
         if self.positions_m is not None:

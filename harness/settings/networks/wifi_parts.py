@@ -77,6 +77,8 @@ class Tcp(Section):
 
     stack: Literal["linux", "ns3"] = "linux"
     """`linux` follows Linux's CUBIC. `ns3` is ns-3's own, which is the default if `attributes` has one of TCP's."""
+    pacing_ss_ratio: Annotated[Count, Field(le=1000)] = 200
+    """Linux's sysctl of that name, in percent, at each radio. It sizes what TCP may queue during slow start."""
 
 
 class Backhaul(Section):

@@ -23,15 +23,17 @@ from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.harness.support.platforms import UnavailableError
 
 SUBNET = ipaddress.IPv4Network("10.0.0.0/16")
+PACING_SS_RATIO = 125
+"""What a namespace's TCP has in effect, where a real device has 200. The kernel takes no more than 8 times this."""
 
 _PACKAGES = {"unshare": "util-linux", "mount": "mount", "ip": "iproute2", "iptables-restore": "iptables"}
 _NAMESPACES = ("--user", "--map-root-user", "--net", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc")
 _PATIENCE_S = 120
 _SERVER_BURST_BYTES, _WORKER_BURST_BYTES = 1 << 22, 1 << 20
 _MOST_QUEUES = 32
-_WIFI_SYSCTLS = {"ipv4/tcp_pacing_ca_ratio": 960, "ipv4/tcp_pacing_ss_ratio": 1000}
+_WIFI_SYSCTLS = {"ipv4/tcp_pacing_ca_ratio": 8 * 120, "ipv4/tcp_pacing_ss_ratio": 8 * PACING_SS_RATIO}
 """mac80211 lets a socket queue 8 ms of data, where other drivers allow 1 ms, and no program can ask for that. CUBIC
-uses its pacing rate for nothing else, so these raise that rate by 8 instead: from 120%, and from 200% to the limit."""
+uses its pacing rate for nothing else, so these raise that rate by 8 instead."""
 
 
 def address_of(node: int) -> ipaddress.IPv4Address:

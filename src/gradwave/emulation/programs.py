@@ -7,6 +7,7 @@ import os
 import re
 import select
 import signal
+import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -34,6 +35,8 @@ _HEADER_BYTES = 52
 """Of IP and TCP with timestamps, so that a full segment carries `network.packet_bytes`."""
 _FAREWELL_S = 2.0
 """How long the cell goes on after the server's program, for the workers to end by themselves."""
+_CROWD = 20
+"""From about so many workers on, it shows that a namespace's TCP queues less in slow start than a real device's."""
 _STREAMS = ("stdout", "stderr")
 
 
@@ -185,6 +188,11 @@ class Programs:
             yield (
                 f"The workers never started, since the server did not listen on port {self._own.wait_for_port}. "
                 "Set algorithm.wait_for_port to another, or to false."
+            )
+        if len(self._nodes) > _CROWD and socket.IPPROTO_TCP in self._relay.flows()["protocol"]:
+            yield (
+                f"With {_CROWD} workers or more, real programs' TCP can be slower than on real devices. "
+                'See "TCP in a crowd" in docs/networks/programs.md.'
             )
         if strays := self._relay.strays:
             addresses = ", ".join(str(ipaddress.IPv4Address(address)) for address in list(strays)[:3])

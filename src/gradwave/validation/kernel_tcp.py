@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gradwave.emulation.namespaces import PACING_SS_RATIO
 from gradwave.emulation.trial import try_namespaces
 from gradwave.harness.support.errors import GradwaveError
 from gradwave.store.results import Results
@@ -18,14 +19,11 @@ from gradwave.validation.check import Check
 RECORDED = Path(__file__).with_suffix(".csv")
 """The kernel's figures, with a row for each run. benchmarks/programs.py writes them."""
 MEDIAN_TOLERANCE, ROUND_TOLERANCE, UPLOAD_TOLERANCE = 0.05, 0.10, 0.15
-CROWD = 20
-"""From so many workers on, uploads miss their tolerance and are only shown. Small queues decide them there, and in slow
-start a namespace's are 5/8 of those over a Wi-Fi driver; see emulation/namespaces.py."""
 TARGET_BPS, TARGET_LAG_S = 300e6, 0.005
 COMPUTE_S = 0.001
 """Each worker's, on both sides. No real program answers at once, and with no pause a simulated update would share an
 aggregate with the ACK of its model."""
-REAL_RUNS, SIMULATED_RUNS = 3, 20
+SIMULATED_RUNS = 20
 
 _ATTEMPTS = 3
 _PROGRAM = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rounds_program.py"))]
@@ -48,6 +46,7 @@ class Cell:
     size_bytes: int
     rounds: int
     network: dict[str, Any] = field(default_factory=dict)
+    real_runs: int = 3
 
     def _experiment(self) -> dict[str, Any]:
         network = {"engine": "fast"} | self.network
@@ -66,9 +65,9 @@ class Cell:
                 print(f"Trying again: {error}", file=sys.stderr)
         return run(self.real_experiment() | {"seed": seed}, progress=False)
 
-    def real(self, seed: int) -> Times:
-        rounds = self._run_programs(seed).rounds
-        return Times(*rounds[rounds["round"] > 1][list(Times._fields)].mean())
+    def real(self) -> list[Times]:
+        runs = (self._run_programs(seed).rounds for seed in range(self.real_runs))
+        return [Times(*rounds[rounds["round"] > 1][list(Times._fields)].mean()) for rounds in runs]
 
     def carried(self) -> tuple[float, float]:
         """The rate of the real programs' payload, and the 99th percentile of the lag."""
@@ -76,13 +75,15 @@ class Cell:
         rate_bps = 2 * 8 * self.workers * self.size_bytes / results.rounds["round_s"].mean()
         return rate_bps, results.runs["lag_p99_s"].item()
 
-    def simulated(self, repetitions: int = SIMULATED_RUNS, jobs: int = 1) -> Times:
+    def simulated(self, repetitions: int = SIMULATED_RUNS, jobs: int = 1, ratio: int = PACING_SS_RATIO) -> Times:
+        """By default, its TCP is set as a namespace's is."""
         experiment: dict[str, Any] = self._experiment() | {
             "algorithm": {"kind": "fedavg"},
             "task": {"train": False, "samples": self.workers},
             "messages": {"size_bytes": self.size_bytes},
             "repetitions": repetitions,
         }
+        experiment["network"]["tcp"] = {"pacing_ss_ratio": ratio}
         experiment["workers"]["sample_time_s"] = COMPUTE_S
         results = run(experiment, jobs=jobs, progress=False)
         rounds_s = results.rounds.groupby("repetition")["time_s"].diff()
@@ -99,7 +100,7 @@ CELLS = {
     "2 workers, 50 kB": Cell(2, 50_000, 150),
     "10 workers, 50 kB": Cell(10, 50_000, 40),
     "20 workers, 50 kB": Cell(20, 50_000, 25),
-    "50 workers, 100 kB": Cell(50, 100_000, 5),
+    "50 workers, 100 kB": Cell(50, 100_000, 5, real_runs=12),  # Its uploads vary most between runs.
     "2 workers, 1 MB": Cell(2, 1_000_000, 14),
     "10 workers, 500 kB": Cell(10, 500_000, 9),
     "20 workers, 500 kB, 40 MHz": Cell(20, 500_000, 7, {"channel_width_hz": 40e6}),
@@ -131,9 +132,9 @@ def recorded_runs() -> dict[str, list[Times]]:
 def compare(group: str, simulated: Mapping[str, Times], kernel: Mapping[str, Iterable[Times]]) -> list[Check]:
     rounds, uploads = [], []
     for name, own in simulated.items():
-        real, tolerance = mean_times(kernel[name]), UPLOAD_TOLERANCE if CELLS[name].workers < CROWD else None
+        real = mean_times(kernel[name])
         rounds.append(Check(group, f"{name}: round (s)", own.round_s, real.round_s, ROUND_TOLERANCE))
-        uploads.append(Check(group, f"{name}: mean upload (s)", own.upload_s, real.upload_s, tolerance))
+        uploads.append(Check(group, f"{name}: mean upload (s)", own.upload_s, real.upload_s, UPLOAD_TOLERANCE))
     median = statistics.median(abs(check.error) for check in rounds)
     return [*rounds, *uploads, Check(group, "1 + the median error of a round", 1 + median, 1, MEDIAN_TOLERANCE)]
 
@@ -155,7 +156,7 @@ def _on_this_kernel(simulated: Mapping[str, Times]) -> Iterable[Check]:
     rate_bps = lag_s = math.nan
     try:
         for name, cell in CELLS.items():
-            kernel[name] = [cell.real(seed) for seed in range(REAL_RUNS)]
+            kernel[name] = cell.real()
         rate_bps, lag_s = FAST_CELLS["80 MHz"].carried()
     except GradwaveError as error:
         print(f"The rest of the checks on this machine's kernel miss: {error}", file=sys.stderr)

@@ -138,6 +138,8 @@ def test_a_controller_sees_what_tcp_has_yet_to_send(engine):
         ({"station_cap_bps": 92}, "network.station_cap_bps"),
         ({"tcp": {"stack": "ns3"}, "engine": "fast"}, 'network.tcp.stack: "ns3" is not available'),
         ({"tcp": {"stack": "bbr"}}, "network.tcp.stack"),
+        ({"tcp": {"pacing_ss_ratio": 0}}, "network.tcp.pacing_ss_ratio"),
+        ({"tcp": {"pacing_ss_ratio": 125}, "attributes": {"ns3::TcpCubic::Beta": 0.5}}, 'needs .*stack = "linux"'),
         ({"queue": "codel"}, "network.queue"),
         ({"backhaul": {"latency_s": 20}}, "network.backhaul.latency_s"),
         ({"tcp": {"stack": "linux"}, "attributes": {"ns3::TcpCubic::Beta": 0.5}}, 'needs network.tcp.stack = "ns3"'),
