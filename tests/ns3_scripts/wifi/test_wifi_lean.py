@@ -63,7 +63,7 @@ def rounds_in(seed, phy, workers, network):
         task={"train": False},
         workers=workers,
         algorithm={"kind": "fedavg", "deadline_s": 0.15},
-        messages={"size_bytes": 40_000 if settings_of(network=network).network.aggregates else 4000},
+        messages={"size_bytes": 40_000 if settings_of(workers=workers, network=network).network.aggregates else 4000},
         network=network | {"phy": phy},
         stop={"rounds": 2, "time_s": 0.4},
     )
