@@ -95,15 +95,11 @@ def test_a_cell_without_a_fast_engine_is_refused_by_name(network, cause):
 
 @pytest.mark.long
 @pytest.mark.parametrize("size", [["--quick"], []], ids=["quick", "full"])
-def test_every_check_passes_but_the_count_of_drawn_cells(size):
-    """That count is short of its target, as the page on trust says. It must not fall further."""
+def test_every_check_passes(size):
     ended = command("validate", *size, "--json", "--jobs", 2, timeout=7000)
     print(ended.stdout)
-    rows = json.loads(ended.stdout)
-    missed = [row for row in rows if row["verdict"] == "miss"]
-    assert all(row["case"].startswith("Cells whose") and row["measured"] >= 89 for row in missed), missed
-    assert ended.returncode == bool(missed), ended.stderr
-    assert {"pass", "shown"} <= {row["verdict"] for row in rows}
+    assert ended.returncode == 0, ended.stderr
+    assert {"pass", "shown"} <= {row["verdict"] for row in json.loads(ended.stdout)}
 
 
 def test_hidden_workers_do_not_fall_to_the_lowest_rate_more_often_than_on_ns3():

@@ -11,7 +11,7 @@ from gradwave.studies.study import run
 from gradwave.validation.check import Check
 from gradwave.validation.drawn_cells import Cell, drawn
 
-SEEDS = range(3000, 3100)
+SEEDS = range(4000, 4100)
 """The engine was not developed on these cells."""
 QUICK_CELLS = 3
 MISSED_SHARE = 0.05
