@@ -95,8 +95,9 @@ def test_a_cell_without_a_fast_engine_is_refused_by_name(network, cause):
 
 @pytest.mark.long
 @pytest.mark.parametrize("size", [["--quick"], []], ids=["quick", "full"])
-def test_every_check_passes(size):
-    ended = command("validate", *size, "--json", "--jobs", 2, timeout=7000)
+def test_every_check_passes(size, tmp_path):
+    """With an empty cache, so that the news of compiling could spoil the JSON."""
+    ended = command("validate", *size, "--json", "--jobs", 2, env={"GRADWAVE_CACHE_DIR": str(tmp_path)}, timeout=7000)
     print(ended.stdout)
     assert ended.returncode == 0, ended.stderr
     assert {"pass", "shown"} <= {row["verdict"] for row in json.loads(ended.stdout)}

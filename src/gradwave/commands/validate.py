@@ -1,5 +1,6 @@
 """`gradwave validate`."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -90,7 +91,8 @@ def validate(
         stages = {title: stage for title, stage in stages.items() if stage is only}
     for number, (title, stage) in enumerate(stages.items(), 1):
         print(f"[{number}/{len(stages)}] {title}", file=sys.stderr)
-        checks += stage.measure(quick, jobs)
+        with contextlib.redirect_stdout(sys.stderr):  # Some stages simulate, and so compile, in this process.
+            checks += stage.measure(quick, jobs)
         if plot and stage is wifi_hardware:
             picture.draw(checks, plot)
     report(checks, as_json)
