@@ -158,6 +158,9 @@ def test_it_needs_no_root():
 
 @pytest.fixture
 def example(monkeypatch):
+    """As in a shell where this environment is activated."""
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+
     def run(name, time_s, **algorithm):
         monkeypatch.chdir(ROOT / "examples/programs")
         table = tomllib.loads(Path(f"{name}.toml").read_text())
