@@ -1,16 +1,13 @@
 """`gradwave allocate`: the MED program on its own."""
 
-import contextlib
-import ctypes
 import dataclasses
 import json
-import os
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from gradwave.commands.output import output_to_stderr
 
 
 def allocate(
@@ -29,7 +26,7 @@ def allocate(
     from gradwave.training.algorithms.multitask.allocation import DEFAULT_TIME_LIMIT_S, read_instance, solve
 
     given = read_instance(instance)
-    with _native_output_to_stderr():
+    with output_to_stderr():  # HiGHS prints some diagnostics even when told to be silent.
         result = solve(given, time_limit_s=DEFAULT_TIME_LIMIT_S if time_limit_s is None else time_limit_s)
     if as_json:
         keys = ("objective_s", "cost", "gap", "lower_bound_s", "task_delay_s")
@@ -50,18 +47,3 @@ def allocate(
     proof = f"within {100 * result.gap:.2g}% of the optimum" if result.gap else "optimal"
     typer.echo(f"\nSum of expected delays: {result.objective_s:.3f} s ({proof})")
     typer.echo(f"Cost: {result.cost:g}" + ("" if given.budget is None else f" of {given.budget:g}"))
-
-
-@contextlib.contextmanager
-def _native_output_to_stderr() -> Iterator[None]:
-    """HiGHS prints some diagnostics straight to descriptor 1, even when told to be silent."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        if os.name == "posix":
-            ctypes.CDLL(None).fflush(None)
-        os.dup2(saved, 1)
-        os.close(saved)

@@ -1,6 +1,5 @@
 """`gradwave validate`."""
 
-import contextlib
 import dataclasses
 import itertools
 import json
@@ -12,6 +11,7 @@ from typing import Annotated
 import typer
 
 from gradwave.commands.options import AsJson, Jobs, Overrides
+from gradwave.commands.output import output_to_stderr
 from gradwave.harness.support.errors import GradwaveError, InputError
 from gradwave.validation.check import Check
 
@@ -91,7 +91,7 @@ def validate(
         stages = {title: stage for title, stage in stages.items() if stage is only}
     for number, (title, stage) in enumerate(stages.items(), 1):
         print(f"[{number}/{len(stages)}] {title}", file=sys.stderr)
-        with contextlib.redirect_stdout(sys.stderr):  # Some stages simulate, and so compile, in this process.
+        with output_to_stderr():  # A stage may say that it is compiling.
             checks += stage.measure(quick, jobs)
         if plot and stage is wifi_hardware:
             picture.draw(checks, plot)

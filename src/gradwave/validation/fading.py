@@ -9,7 +9,6 @@ import contextlib
 import itertools
 import math
 import multiprocessing
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -95,8 +94,7 @@ def measure(quick: bool, jobs: int) -> list[Check]:
     work += [partial(_other_fading, name, effort) for name in _OTHER_FADING]
     if jobs == 1:
         return [check for job in work for check in job()]
-    # What the pool prints goes to standard error, away from the table.
-    with concurrent.futures.ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), os.dup2, (2, 1)) as pool:
+    with concurrent.futures.ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
         return [check for future in [pool.submit(job) for job in work] for check in future.result()]
 
 
