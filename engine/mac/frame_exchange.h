@@ -27,7 +27,7 @@ class FrameExchanges
           m_rates(rates),
           m_queues(queues),
           m_exchanges(phy.radios.size()),
-          m_draws(settings.seed, UINT32_MAX - 1)
+          m_draws(settings.seed, TIE_DRAWS)
     {
         for (int node = 0; node < std::ssize(m_exchanges); ++node)
         {

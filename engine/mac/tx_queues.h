@@ -161,12 +161,7 @@ class TxQueues
     // The receiver has decoded some of the MPDUs in flight. Returns whether the last, and no other, ended a message.
     bool Arrived(TidQueue& tid, const Ppdu& ppdu, const Reception& reception)
     {
-        int64_t bytes = 0;
-        for (const Ppdu::Subframes& alike : ppdu.subframes)
-        {
-            bytes += int64_t{alike.count} * alike.bytes;
-        }
-        const double nsPerByte = static_cast<double>(ppdu.endNs - ppdu.startNs) / bytes;
+        const double nsPerByte = static_cast<double>(ppdu.endNs - ppdu.startNs) / ppdu.Bytes();
         const double snrDb = tid.station->dataSnr.Db(reception.powerW / m_phy.noiseW);
         m_host.Measured(tid.FirstInFlight()->run, tid.dst, snrDb, ppdu.mode->rateBps);
         bool endedEarlier = false;

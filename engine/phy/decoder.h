@@ -28,12 +28,12 @@ struct Ppdu
         return node == sender ? 0 : powersW[node];
     }
 
-    double Bytes() const
+    int64_t Bytes() const
     {
-        double bytes = 0;
+        int64_t bytes = 0;
         for (const Subframes& alike : subframes)
         {
-            bytes += alike.count * alike.bytes;
+            bytes += int64_t{alike.count} * alike.bytes;
         }
         return bytes;
     }
@@ -75,12 +75,16 @@ struct Reception
     double powerW = 0;
 };
 
+// The radios' streams of random numbers. The others are the backoffs', by category and node.
+constexpr uint64_t DECODING_DRAWS = UINT32_MAX;
+constexpr uint64_t TIE_DRAWS = UINT32_MAX - 1;
+
 class Decoder
 {
   public:
     Decoder(const Phy& phy, uint64_t seed)
         : m_phy(phy),
-          m_draws(seed, UINT32_MAX),
+          m_draws(seed, DECODING_DRAWS),
           m_life(m_draws.Exponential(1))
     {
     }
