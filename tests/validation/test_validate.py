@@ -103,13 +103,14 @@ def test_every_check_passes(size, tmp_path):
     assert {"pass", "shown"} <= {row["verdict"] for row in json.loads(ended.stdout)}
 
 
+def mean_time_s(seed, engine, runs):
+    _, cell = drawn(seed)
+    return gradwave.run(cell.experiment(runs, engine=engine), progress=False).runs["time_s"].mean()
+
+
 def test_hidden_workers_do_not_fall_to_the_lowest_rate_more_often_than_on_ns3():
     """They did when a frame survived interference in its padding, and reported that low SNR to rate control."""
-    _, cell = drawn(2053)
-    fast, ns3 = (
-        gradwave.run(cell.experiment(runs, engine=engine), progress=False).runs["time_s"].mean()
-        for engine, runs in (("fast", 30), ("ns3", 3))
-    )
+    fast, ns3 = mean_time_s(2053, "fast", 30), mean_time_s(2053, "ns3", 3)
     assert fast == pytest.approx(ns3, rel=0.2)
 
 
@@ -121,9 +122,5 @@ def test_hidden_workers_do_not_fall_to_the_lowest_rate_more_often_than_on_ns3():
     ],
 )
 def test_small_messages_take_as_long_as_on_ns3(seed):
-    _, cell = drawn(seed)
-    fast, ns3 = (
-        gradwave.run(cell.experiment(runs, engine=engine), progress=False).runs["time_s"].mean()
-        for engine, runs in (("fast", 12), ("ns3", 2))
-    )
+    fast, ns3 = mean_time_s(seed, "fast", 12), mean_time_s(seed, "ns3", 2)
     assert fast == pytest.approx(ns3, rel=0.02)
